@@ -1,0 +1,29 @@
+"""parloop against the plain loop and its peers, taking turns within one run."""
+
+from contextlib import ExitStack, closing
+from statistics import median
+
+import pytest
+from contestant import Contestant
+from workloads import WORKLOADS
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_race(benchmark, race, request, workload):
+    names = ["plain", "parloop", "cluster", *request.config.getoption("peers").split(",")]
+    with ExitStack() as stack:
+        contestants = {n: stack.enter_context(closing(Contestant(n, workload))) for n in names}
+        times = {name: [] for name in names}
+
+        def one_turn_each():
+            for name, contestant in contestants.items():
+                # One timed turn is enough for a runner that takes seconds and is far behind.
+                best = min((min(found) for found in times.values() if found), default=0)
+                if not times[name] or times[name][0] < max(1, 10 * best):
+                    times[name].append(contestant.time())
+
+        benchmark.pedantic(one_turn_each, rounds=request.config.getoption("rounds"))
+    medians = {name: median(found) for name, found in times.items()}
+    benchmark.extra_info.update(medians)
+    race[WORKLOADS[workload][0]] = medians

@@ -1,0 +1,131 @@
+"""Lasting worker processes, started by loky, that serve one loop at a time."""
+
+import atexit
+import os
+import pickle
+import signal
+import sys
+import weakref
+from collections.abc import Callable
+from functools import cache
+from typing import Final
+
+from parloop.backends import processes
+from parloop.backends.contract import Work
+from parloop.backends.cores import detect_cores
+from parloop.backends.local import LocalSession
+from parloop.backends.processes import Link, dismiss
+from parloop.backends.shipment import Shipment
+from parloop.core import board
+from parloop.core.board import Board
+from parloop.transport.parcel import Parcel
+from parloop.transport.shared import Segment
+from parloop.worker import server
+from parloop.worker.native_threads import capping_variables
+from parloop.worker.settings import Snapshot, take_snapshot
+
+_crews: Final["weakref.WeakSet[Crew]"] = weakref.WeakSet()
+
+
+class Crew:
+    def __init__(self, size: int) -> None:
+        self.pid = os.getpid()
+        self._memory = Segment.open(size * board.SIZE)
+        memory = memoryview(self._memory)
+        self.boards = [Board(memory[n * board.SIZE :][: board.SIZE]) for n in range(size)]
+        self.links: list[Link | None] = [None] * size
+        self.settings: list[Snapshot | None] = [None] * size  # the last that each was sent
+        _crews.add(self)
+
+    def fill(self, count: int) -> None:
+        for worker in range(count):
+            if self.links[worker] is None:
+                self.boards[worker].reset()
+                self.links[worker] = self.launch(worker)
+
+    def launch(self, worker: int) -> Link:
+        from loky.backend.process import LokyProcess
+
+        from parloop.worker.lasting import main
+
+        _stop_crews_at_exit()
+        size = len(self.links)
+        variables = capping_variables(max(1, detect_cores() // size), os.environ)
+        flags = {"PYTHONOPTIMIZE": str(sys.flags.optimize)} if sys.flags.optimize else {}
+        with processes.launching:
+            link = Link()
+            process = LokyProcess(
+                target=main, args=(link.far_socket,), daemon=True, env=variables | flags
+            )
+            _start_without_ctrl_c(process.start)
+            handle = self._memory.handle
+            name, files = (handle, []) if isinstance(handle, str) else (None, [handle])
+            welcome = Parcel(pickle.dumps((name, variables)), (), files + link.far_lifeline)
+            link.channel.post(server.WELCOME, welcome, worker, size)
+            link.connect(process.pid, lambda: process.exitcode)
+            try:
+                link.channel.flush()
+            except ConnectionError:
+                pass  # the first loop finds it dead
+        self.settings[worker] = None
+        return link
+
+    def stop(self) -> None:
+        if os.getpid() == self.pid:
+            links, self.links = self.links, [None] * len(self.links)
+            dismiss([link for link in links if link], wait=True)
+
+
+def _start_without_ctrl_c(start: Callable[[], None]) -> None:
+    """The child inherits the blocked signal, and unblocks it once it has a handler."""
+    if sys.platform == "win32":
+        start()
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+@cache
+def _stop_crews_at_exit() -> None:
+    """Registered after multiprocessing's own handler, which waits for children, to run first."""
+    atexit.register(lambda: [crew.stop() for crew in list(_crews)])
+
+
+class CrewSession(LocalSession):
+    name = "cluster"
+
+    def __init__(self, work: Work, workers: int, lease: Callable[[], "Lease"]) -> None:
+        shipment = Shipment(work)
+        self._job = shipment.pack_job()  # first, so that no worker starts for a body that fails
+        self._settings = take_snapshot()
+        self._crew, self._give_back = lease()
+        super().__init__(work, shipment, self._crew.links, self._crew.boards[:workers])
+
+    def launch(self, worker: int) -> Link:
+        return self._crew.launch(worker)
+
+    def brief(self, worker: int, link: Link) -> None:
+        if self._crew.settings[worker] is not self._settings:
+            self._crew.settings[worker] = self._settings
+            link.channel.post(server.SETTINGS, Parcel(pickle.dumps(self._settings)))
+        link.channel.post(server.JOB, self._job, self.size, self.work.job.displays)
+
+    def explain_failed_start(self) -> str:
+        """A worker's first words go to the terminal, if there is one. Have them said again."""
+        import subprocess
+
+        code = f"import loky, sys; sys.path[:] = {sys.path!r}; import parloop.worker.lasting"
+        try:
+            run = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=30)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return str(error)
+        return os.fsdecode(run.stdout + run.stderr)
+
+    def release(self) -> None:
+        self._give_back(self._crew)
+
+
+Lease = tuple[Crew, Callable[[Crew], None]]

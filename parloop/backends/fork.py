@@ -1,0 +1,162 @@
+"""Workers forked for each loop, so that the body and its inputs arrive current and uncopied."""
+
+import gc
+import io
+import mmap
+import os
+import socket
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Final, NoReturn
+
+from parloop.backends import fork_safety, processes
+from parloop.backends.contract import Backend, Session, Work
+from parloop.backends.cores import detect_cores
+from parloop.backends.local import LocalSession
+from parloop.backends.processes import Link, Poll, child_poll, dismiss
+from parloop.backends.shipment import Shipment
+from parloop.core import board
+from parloop.core.board import Board
+from parloop.core.errors import BackendError
+from parloop.transport import libc
+from parloop.transport.channel import Channel
+from parloop.transport.parcel import File, Parcel
+from parloop.worker import native_threads
+from parloop.worker.forked import Inheritance
+from parloop.worker.lifeline import die_with_caller
+
+_LAUNCH: Final = 0
+_POLL: Final = 1
+
+
+class UnsafeToFork(BackendError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f'Workers cannot be forked: {reason}. Use backend="auto" or "cluster".')
+        self.reason = reason
+
+
+class Fork(Backend):
+    name = "fork"
+    can_kill = True
+
+    def start(self, work: Work, workers: int) -> Session:
+        return ForkSession(work, workers, is_cautious=False)
+
+
+class ForkSession(LocalSession):
+    name = "fork"
+
+    def __init__(self, work: Work, workers: int, is_cautious: bool) -> None:
+        if reason := fork_safety.hopeless() or (is_cautious and fork_safety.doubts_before_fork()):
+            raise UnsafeToFork(reason)
+        memory = memoryview(mmap.mmap(-1, workers * board.SIZE))
+        boards = [Board(memory[n * board.SIZE :][: board.SIZE]) for n in range(workers)]
+        super().__init__(work, Shipment(work, is_forked=True), [None] * workers, boards)
+        needed = workers if work.count is None else max(1, min(workers, work.count))
+        cap = max(1, detect_cores() // needed)
+        self._inheritance = Inheritance(
+            work.job,
+            work.tables,
+            self.shipment.ledger,
+            boards,
+            native_threads.loaded_pools(),
+            cap,
+            native_threads.capping_variables(cap, os.environ),
+        )
+        self._template: Link | None = None
+        try:
+            # All at once: reading the inputs may start threads, or change what the body sees.
+            for worker in range(needed):
+                boards[worker].reset()
+                self.links[worker] = self._fork(partial(self._inheritance.serve, worker))
+                if is_cautious and not worker and (reason := fork_safety.doubts_after_fork()):
+                    self.kill(worker)
+                    raise UnsafeToFork(reason)
+            if work.is_streamed:
+                self._template = self._fork(self._serve_as_template)
+                self._template.channel.socket.setblocking(True)
+        except BaseException:
+            self.release()
+            raise
+
+    def launch(self, worker: int) -> Link:
+        if self._template is None:
+            if reason := fork_safety.hopeless():
+                raise UnsafeToFork(reason)
+            return self._fork(partial(self._inheritance.serve, worker))
+        with processes.launching:
+            link = Link()
+            files = [File(os.dup(link.far_socket.fileno())), *link.far_lifeline]
+            pid = self._ask_template(_LAUNCH, worker, files)
+            if pid is None:
+                raise BackendError("A worker has died, and so has the process that replaces them.")
+            link.connect(pid, partial(self._ask_template, _POLL, pid, []))
+        return link
+
+    def release(self) -> None:
+        dismiss([link for link in self.links if link], wait=False, parent=self._template)
+
+    def _fork(self, serve: Callable[[socket.socket, int], NoReturn]) -> Link:
+        for console in sys.stdout, sys.stderr:  # or the child would write their contents again
+            if type(console) is io.TextIOWrapper and not console.closed:
+                console.flush()
+        libc.flush_c_streams()
+        native_threads.pause_openmp(self._inheritance.pools)
+        with processes.launching:
+            link = Link()
+            pid = _fork_quietly()
+            if pid == 0:
+                serve(link.far_socket, link.far_lifeline[0].descriptor)
+            link.connect(pid, child_poll(pid))
+        return link
+
+    def _ask_template(self, request: int, subject: int, files: list[File]) -> int | None:
+        assert self._template
+        channel = self._template.channel
+        try:
+            channel.post(request, Parcel(b"", (), files), subject)
+            channel.flush()
+            while not (replies := channel.receive()):
+                pass
+        except (EOFError, OSError):
+            return None if request == _LAUNCH else 1
+        return replies[0].second if replies[0].first else None
+
+    def _serve_as_template(self, connection: socket.socket, lifeline: int) -> NoReturn:
+        """Fork replacements from the state that the loop began in.
+
+        A stream's consumer runs in the caller, and may have changed anything by then.
+        """
+        try:
+            gc.freeze()
+            die_with_caller(lifeline)
+            channel = Channel(connection)
+            polls: dict[int, Poll] = {}
+            while True:
+                for request, subject, _, parcel in channel.receive():
+                    answer: int | None
+                    if request == _POLL:
+                        answer = polls[subject]()
+                    elif answer := _fork_quietly():
+                        polls[answer] = child_poll(answer)
+                        parcel.files = ()
+                    else:
+                        far_socket, far_lifeline = (file.descriptor for file in parcel.files)
+                        self._inheritance.serve(subject, socket.socket(fileno=far_socket), far_lifeline)
+                    channel.post(request, first=answer is not None, second=answer or 0)
+                    channel.flush()
+        finally:
+            os._exit(0)
+
+
+def _fork_quietly() -> int:
+    """Python 3.12 and later warn about any other thread, even those known to be harmless."""
+    silence = ("ignore", None, DeprecationWarning, None, 0)
+    filters: list[object] = warnings.filters  # type: ignore[assignment]
+    filters.insert(0, silence)  # catch_warnings would make "once" warnings show again
+    try:
+        return os.fork()
+    finally:
+        filters.remove(silence)

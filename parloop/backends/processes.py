@@ -1,0 +1,134 @@
+"""The caller's hold on a local worker process."""
+
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Final
+
+from parloop.core.threads import OwnThread
+from parloop.transport.channel import Channel
+from parloop.transport.parcel import CAN_PASS_FILES, File
+
+_EXIT_SECONDS: Final = 1.0
+Poll = Callable[[], int | None]  # the exit code (a signal's is negative), or None while it runs
+
+# Held from a link's creation to its worker's start, so that no other worker inherits its far end.
+launching = threading.RLock()
+_links: "weakref.WeakSet[Link]" = weakref.WeakSet()
+
+
+class Link:
+    """A connection to a worker, and a pipe whose closing kills it: see `worker.lifeline`."""
+
+    pid: int
+    poll: Poll
+
+    def __init__(self) -> None:
+        near, self.far_socket = socket.socketpair()
+        near.setblocking(False)
+        self.channel = Channel(near)
+        ends = list(map(File, os.pipe())) if CAN_PASS_FILES else []
+        self.far_lifeline, self._lifeline = ends[:1], ends[1:]
+        _links.add(self)
+
+    def connect(self, pid: int, poll: Poll) -> None:
+        self.pid, self.poll = pid, poll
+        self.far_socket.close()
+        self.far_lifeline = []
+
+    def signal(self, number: int) -> None:
+        if self.poll() is None:  # once it has been reaped, its number may be another's
+            try:
+                os.kill(self.pid, number)
+            except ProcessLookupError:
+                pass
+
+    def kill(self) -> None:
+        self.signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    def wait(self, seconds: float) -> int | None:
+        deadline, pause = time.monotonic() + seconds, 0.0002
+        while (code := self.poll()) is None and time.monotonic() < deadline:
+            time.sleep(pause)
+            pause = min(2 * pause, 0.02)
+        return code
+
+    def close(self) -> None:
+        self.channel.close()
+        self._lifeline = []
+
+    def bury(self) -> str:
+        """Make sure that a worker whose connection has ended is dead, and say how it died."""
+        code = self.wait(_EXIT_SECONDS / 10)
+        if code is None:
+            self.kill()
+            code = self.wait(10 * _EXIT_SECONDS)
+        self.close()
+        return describe_exit(code)
+
+
+def child_poll(pid: int) -> Poll:
+    code = None
+
+    def poll() -> int | None:
+        nonlocal code
+        if code is None:
+            try:
+                found, status = os.waitpid(pid, os.WNOHANG)
+                code = os.waitstatus_to_exitcode(status) if found else None
+            except ChildProcessError:  # the program reaps all its children by itself
+                code = 0
+        return code
+
+    return poll
+
+
+def dismiss(links: list[Link], wait: bool, parent: Link | None = None) -> None:
+    """Have workers exit, and after them the process that forked some of them.
+
+    Taking down a large process is slow, so the caller need not wait for it.
+    """
+    for link in links:
+        link.channel.close()
+    if wait:
+        _reap(links, parent)
+    elif links or parent:
+        OwnThread(_reap, links, parent).start()
+
+
+def _reap(links: list[Link], parent: Link | None) -> None:
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for link in links:
+        link.wait(deadline - time.monotonic())
+        link.bury()
+    if parent:
+        dismiss([parent], wait=True)
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None or code >= 0:
+        return f"exited with status {code} (a call to os._exit, or to exit() in compiled code)"
+    name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+    if name == "SIGKILL":
+        return "was killed by SIGKILL (most often for lack of memory: try fewer workers)"
+    if name in ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE"):
+        return f"was killed by {name} (a crash in compiled code)"
+    return f"was killed by {name} (sent by another process or by the body)"
+
+
+def _forget_in_child() -> None:
+    """Any forked child that kept these open would keep workers alive after their caller."""
+    global launching
+    launching = threading.RLock()
+    for link in list(_links):
+        link.close()
+    _links.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_in_child)

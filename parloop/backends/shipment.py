@@ -1,0 +1,143 @@
+"""Packing a loop's body and inputs for workers, and naming whatever cannot be packed."""
+
+from collections.abc import Iterator
+from itertools import islice
+from types import FunctionType
+from typing import Any
+
+from parloop.backends.contract import Work
+from parloop.core.errors import TransferError
+from parloop.core.interrupts import interruptible
+from parloop.core.messages import Chunk, Event, Fatal, Report
+from parloop.core.values import ATOMS, brief, name_range
+from parloop.transport.capture import Variable, members_of
+from parloop.transport.channel import EMPTY, MOST_FILES
+from parloop.transport.definitions import is_mirrored
+from parloop.transport.ledger import Ledger
+from parloop.transport.modules import is_importable, is_users_module, module_of
+from parloop.transport.parcel import Parcel
+from parloop.transport.pickling import To, pack, pickling_error, unpack
+
+
+class Shipment:
+    def __init__(self, work: Work, is_forked: bool = False, in_one_piece: bool = False) -> None:
+        self._work = work
+        self._in_one_piece = in_one_piece
+        self.ledger = Ledger(is_forked)
+        if is_forked:
+            self.ledger.note_inherited(work.capture.identities)
+            for table in () if work.is_indexed else work.tables:
+                if isinstance(table, list | tuple) and table and type(table[0]) not in ATOMS:
+                    self.ledger.inputs.update(zip(map(id, table), table))
+        # Each of these is seeded anew for each iteration, which a copy among the inputs is not.
+        self._generators = {id(generator): generator for _, generator in work.capture.generators}
+        if is_forked:
+            self.ledger.inputs |= self._generators
+
+    @interruptible
+    def pack_job(self) -> Parcel:
+        job = self._work.job
+        quoted = [
+            (function, name, function.__globals__[name])
+            for function, name in self._work.capture.quoted
+            if not self._problem(function.__globals__[name])  # the string may mean a column
+        ]
+        fields = (*(job._replace(globals=quoted + job.globals) if quoted else job), self._generators)
+        try:
+            parcel = pack(fields, self.ledger, To.EVERY_WORKER, self._in_one_piece)
+        except Exception:
+            self._excuse_or_blame_variables()
+            try:
+                parcel = pack(fields, self.ledger, To.EVERY_WORKER, self._in_one_piece)
+            except Exception as error:
+                raise self._blame("the body", job.body, error) from error
+        if len(parcel.files) > MOST_FILES:
+            raise TransferError(
+                f"The body uses more than {MOST_FILES - 1} shared arrays. Stack them into one."
+            )
+        self.ledger.inputs |= self._generators
+        return parcel
+
+    @interruptible
+    def pack_chunk(self, chunk: Chunk) -> Parcel:
+        inherited = self.ledger.is_forked and chunk.columns is self._work.tables
+        if inherited and not chunk.attempt:
+            return EMPTY
+        columns = None if inherited else chunk.columns_of(chunk.start, chunk.stop)
+        contents = (columns, chunk.cuts_of(chunk.start, chunk.stop), chunk.attempt)
+        try:
+            return pack(contents, self.ledger, To.WORKER, self._in_one_piece)
+        except Exception as error:
+            for name, column in zip(self._work.names, columns or ()):
+                for index, value in enumerate(column, chunk.start):
+                    if problem := self._problem(value):
+                        raise TransferError(
+                            f"`{name}` cannot be sent to a worker for iteration {index}, where it "
+                            f"is {brief(value)}: {problem}. Loop over plain data, such as paths "
+                            "for open files, and build the object in the body."
+                        ) from error
+            raise
+
+    def unpack_report(self, worker: int, start: int, stop: int, parcel: Parcel) -> Event:
+        try:
+            pieces, last, seconds, overhead = unpack(parcel, self.ledger)
+        except Exception as error:
+            failure = TransferError(
+                f"A result from {name_range(start, stop)} was pickled by the worker, but cannot be "
+                f"unpickled by the caller: {error!r}. Return plain data instead."
+            )
+            failure.__cause__ = error
+            return Fatal(failure)
+        return Report(worker, stop, pieces, last, seconds, overhead, parcel.size)
+
+    def _problem(self, value: Any) -> Exception | None:
+        return pickling_error(value, self.ledger, To.WORKER)
+
+    def _excuse_or_blame_variables(self) -> None:
+        """A helper module can make its own lock or connection. Anything else is an error."""
+        variables = list(self._variables())
+        job = self._work.job
+        variables += [Variable(name, value, None) for _, name, value in job.globals]
+        culprits = [(found, error) for found in variables if (error := self._problem(found.value))]
+        home = getattr(job.body, "__globals__", None)
+        for found, _ in culprits:
+            namespace = found.namespace or {}
+            is_helper = module_of(namespace) not in (None, "__main__") and "__file__" in namespace
+            if is_helper and (namespace is not home or is_importable(job.body)):
+                self.ledger.unsendable_globals.add((id(namespace), found.name))
+        for found, _ in culprits:
+            is_excused = (id(found.namespace), found.name) in self.ledger.unsendable_globals
+            if not is_excused and (error := self._problem(found.value)):
+                raise self._blame(found.name, found.value, error) from error
+
+    def _variables(self) -> Iterator[Variable]:
+        """Those that hold data. A function or module fails only by way of one of these."""
+        for found in reversed(self._work.capture.variables):
+            if not isinstance(found.value, FunctionType) and not is_mirrored(found.value):
+                yield found
+
+    def _blame(self, label: str, value: Any, error: Exception) -> TransferError:
+        name = label if label.isidentifier() else "value"
+        seen = set()
+        while id(value) not in seen:
+            seen.add(id(value))
+            for suffix, part in _parts(value):
+                if id(part) not in seen and self._problem(part):
+                    label, value = label + suffix, part
+                    break
+        return TransferError(
+            f"`{label}` cannot be sent to the workers: {error}. Create it inside the body, or once "
+            f"per worker with .setup({name}=lambda: ...) and a parameter `{name}` on the body."
+        )
+
+
+def _parts(value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, dict):
+        return [(f"[{brief(key)}]", item) for key, item in islice(value.items(), 1000)]
+    if isinstance(value, list | tuple):
+        return [(f"[{index}]", item) for index, item in enumerate(value[:1000])]
+    if hasattr(value, "__func__"):
+        return [(".__self__", value.__self__)]
+    is_users = is_users_module(type(value).__module__) or isinstance(value, type)
+    members = members_of(value).items() if is_users else ()
+    return [(f".{name}", part) for name, part in members if not name.startswith("__")]

@@ -1,0 +1,1 @@
+"""What the caller and its workers share: errors, messages, binding and combining."""

@@ -1,0 +1,200 @@
+"""What "+", "min" and "max" may regroup without changing the left fold's value or type."""
+
+import sys
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from functools import reduce
+from itertools import groupby
+from operator import add
+from typing import Any, Final
+
+from parloop.core.messages import RESULTS
+from parloop.core.regroup import Rule
+from parloop.core.values import MISSING, is_instance
+
+NUMBERS: Final = "numbers"
+_COUNTS: Final = "counts"
+# NumPy's values have the kind (dtype, shape); a scalar's shape is None.
+
+_INTEGERS: Final = frozenset({int, bool})
+# Below this size, two thousand million array elements add up without overflowing 64 bits.
+_SMALL_INTEGER: Final = 2**32
+
+
+class _Builtin(Rule):
+    def runs(self, values: list[Any]) -> Iterable[tuple[Hashable, list[Any]]]:
+        if len(values) == 1:
+            return [(self.kind(values[0]), values)]
+        types = set(map(type, values))
+        if all(map(self._is_number, types)):
+            return [(NUMBERS, values)]
+        numpy = sys.modules.get("numpy")
+        if len(types) == 1 and types.isdisjoint((Counter, numpy and numpy.ndarray)):
+            return [(self.kind(values[0]), values)]
+        return [(kind, list(run)) for kind, run in groupby(values, self.kind)]
+
+    @staticmethod
+    def _is_number(cls: type) -> bool:
+        if cls is float or cls in _INTEGERS:
+            return True
+        return cls is getattr(sys.modules.get("numpy"), "float64", None)
+
+    @abstractmethod
+    def kind(self, value: Any) -> Hashable: ...
+
+
+def _numpy_kind(value: Any) -> tuple[Any, Any] | None:
+    numpy = sys.modules.get("numpy")
+    if numpy and type(value) is numpy.ndarray:
+        return (value.dtype, value.shape) if value.ndim and value.dtype.isnative else None
+    return (value.dtype, None) if numpy and isinstance(value, numpy.generic) else None
+
+
+class Sum(_Builtin):
+    """NumPy's values are totalled in 64 bits, since the accumulator may be wider than they are."""
+
+    def kind(self, value: Any) -> Hashable:
+        cls = type(value)
+        if self._is_number(cls) or cls is complex:
+            return NUMBERS
+        if cls is Counter:
+            # Adding counters drops counts that are not positive, so their order would matter.
+            counts = value.values()
+            positive = type(sum(counts)) is int and min(counts, default=1) > 0
+            return _COUNTS if positive else RESULTS
+        kind = _numpy_kind(value)
+        if kind is None or kind[0].char not in "?bBhHiIlLqQfdFD":
+            return RESULTS
+        dtype, shape = kind
+        could_overflow = shape and dtype.kind in "iu" and dtype.itemsize == 8 and value.size
+        if could_overflow and not -_SMALL_INTEGER < value.min() <= value.max() < _SMALL_INTEGER:
+            return RESULTS
+        return kind
+
+    def is_exact(self, kind: Any) -> bool:
+        return kind == _COUNTS if isinstance(kind, str) else kind[0].kind in "biu"
+
+    def total(self, kind: Any, values: list[Any]) -> Any:
+        if kind == NUMBERS:
+            return _add_numbers(values)
+        if kind == _COUNTS:
+            # The first stays apart: it may yet meet an accumulator with negative counts.
+            return self.absorb(kind, (values[0].copy(), Counter()), values[1:])
+        dtype, shape = kind
+        if shape is None:
+            wide = {"f": float, "c": complex}.get(dtype.kind, int)
+            return _add_numbers(list(map(wide, values)))
+        if self.is_exact(kind):
+            return self.absorb(kind, values[0].astype("int64"), values[1:])
+        if len(values) == 1:
+            return values[0].astype("float64" if dtype.kind == "f" else "complex128")
+        half = len(values) // 2
+        return self.absorb(kind, self.total(kind, values[:half]), values[half:])
+
+    def absorb(self, kind: Any, total: Any, values: list[Any]) -> Any:
+        if kind == _COUNTS:
+            for counts in values:
+                add_counts(total[1], counts)
+        elif kind == NUMBERS or kind[1] is None:
+            total += self.total(kind, values)
+        elif self.is_exact(kind):
+            for array in values:
+                total += array.view("int64") if array.dtype == "uint64" else array
+        else:
+            total += values[0] if len(values) == 1 else self.total(kind, values)
+        return total
+
+    def merge(self, kind: Any, left: Any, right: Any) -> Any:
+        if kind == _COUNTS:
+            return self.absorb(kind, left, right)
+        left += right
+        return left
+
+    def operands(self, kind: Any, total: Any, accumulator: Any) -> list[Any]:
+        if kind == NUMBERS:
+            return [total]
+        if kind == _COUNTS:
+            return [total[0], total[1]] if total[1] else [total[0]]
+        import numpy
+
+        dtype, shape = kind
+        if dtype.kind == "b":
+            return [total]
+        if hasattr(accumulator, "dtype") or type(accumulator) in (float, complex):
+            dtype = numpy.result_type(getattr(accumulator, "dtype", accumulator), dtype)
+        if shape is not None:
+            return [total.astype(dtype, copy=False)]
+        if dtype.kind in "iu":
+            return [numpy.uint64(total % 2**64).astype(dtype)]  # wraps, as the left fold does
+        return [dtype.type(total)]
+
+
+def _add_numbers(values: list[Any]) -> Any:
+    if type(values[0]) in _INTEGERS and type(total := sum(values)) is int:
+        return total
+    # A level of the tree at a time: a walk from leaf to leaf would cost ten times as much.
+    while len(values) > 1:
+        pairs = iter(values)
+        values = list(map(add, pairs, pairs))
+    return values[0]
+
+
+def add_counts(total: Counter[Any], counts: Counter[Any]) -> None:
+    """``total += counts`` for a total of positive counts, without a pass over all of it."""
+    get = total.get
+    for key, count in counts.items():
+        if (count := get(key, 0) + count) > 0:
+            total[key] = count
+        else:
+            total.pop(key, None)
+
+
+class Extreme(_Builtin):
+    """The least or the greatest. NaN wins, the earlier of equals stays, arrays go by element."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._choose = min if name == "min" else max
+
+    def kind(self, value: Any) -> Hashable:
+        if self._is_number(type(value)):
+            return NUMBERS
+        kind = _numpy_kind(value)
+        return kind if kind and kind[0].kind in "biuf" else RESULTS
+
+    def is_exact(self, kind: Any) -> bool:
+        return True
+
+    def total(self, kind: Any, values: list[Any]) -> Any:
+        if kind != NUMBERS and kind[1] is not None:
+            return reduce(self.pick, values[1:], values[0].copy())
+        return ([value for value in values if value != value] or [self._choose(values)])[0]
+
+    def merge(self, kind: Any, left: Any, right: Any) -> Any:
+        return self.pick(left, right)
+
+    def pick(self, left: Any, right: Any) -> Any:
+        if getattr(left, "ndim", 0) or getattr(right, "ndim", 0):
+            import numpy
+
+            return getattr(numpy, f"{self._name}imum")(left, right)
+        if left != left or right != right:
+            return left if left != left else right
+        return self._choose(left, right)
+
+
+def builtin_rule(name: str, init: Any) -> Rule | None:
+    """None if all must be folded in order, because nothing is known about the accumulator."""
+    if name not in ("+", "min", "max"):
+        return None
+    rule = Sum() if name == "+" else Extreme(name)
+    return rule if init is MISSING or rule.kind(init) is not RESULTS else None
+
+
+def counted(value: Any) -> Any:
+    """Turn booleans into integers where ``+`` would otherwise mean "or"."""
+    if is_instance(value, "pandas", "DataFrame"):
+        flags = [name for name, dtype in value.dtypes.items() if dtype.kind == "b"]
+        return value.astype(dict.fromkeys(flags, int)) if flags else value
+    return value * 1 if getattr(getattr(value, "dtype", None), "kind", None) == "b" else value

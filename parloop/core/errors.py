@@ -1,0 +1,73 @@
+"""parloop's own errors and warnings."""
+
+import os
+import sys
+import warnings
+from types import FrameType, TracebackType
+
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class ParloopError(Exception):
+    """The base of the errors that come from parloop rather than from a body."""
+
+
+class CaptureError(ParloopError):
+    """The body uses a variable in a way that workers cannot reproduce."""
+
+
+class TransferError(ParloopError):
+    """A value cannot be carried between the caller and a worker."""
+
+
+class BackendError(ParloopError):
+    """A backend cannot run this loop."""
+
+
+class WorkerLost(ParloopError):
+    """An iteration killed its worker, and may not run again."""
+
+
+class CheckpointError(ParloopError):
+    """A checkpoint file cannot be used for this loop."""
+
+
+class ParloopWarning(UserWarning):
+    """The loop goes on, but something happened that its author should know."""
+
+
+def _is_own_frame(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE_FOLDER)
+
+
+def from_users_frame(traceback: TracebackType | None) -> TracebackType | None:
+    """Leave out the frames by which parloop got to the user's code."""
+    while traceback and _is_own_frame(traceback.tb_frame):
+        traceback = traceback.tb_next
+    return traceback
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however deep in parloop this is called."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and _is_own_frame(frame):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, ParloopWarning, stacklevel=level)
+
+
+def require_count(what: str, value: object, minimum: int) -> int:
+    """Check an argument that counts something. NumPy's integers pass; booleans do not."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be a whole number, not {value!r}.")
+    count: int = value.__index__()
+    if count < minimum:
+        raise ValueError(f"{what} must be at least {minimum}, not {count}.")
+    return count
+
+
+def require_callable(what: str, value: object) -> None:
+    if not callable(value):
+        raise TypeError(
+            f"{what} must be a function, but it is of type {type(value).__name__}. "
+            "Pass the function itself, without calling it: f, or lambda x: f(x, 2)."
+        )

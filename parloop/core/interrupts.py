@@ -1,0 +1,69 @@
+"""Letting a signal interrupt users' code at once, but parloop's bookkeeping never.
+
+An exception between two steps of bookkeeping would leave half a message in a socket, or a process
+that nobody knows of. Functions are marked rather than wrapped, so that no instruction lies between
+"safe" and "unsafe": a handler looks up the stack, and the nearest marked function decides.
+"""
+
+import signal
+import threading
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, TypeVar
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_marks: dict[CodeType, bool] = {}
+
+
+def interruptible(function: _Function) -> _Function:
+    _marks[function.__code__] = True
+    return function
+
+
+def uninterruptible(function: _Function) -> _Function:
+    _marks[function.__code__] = False
+    return function
+
+
+def may_interrupt(frame: FrameType | None) -> bool:
+    while frame:
+        if frame.f_code in _marks:
+            return _marks[frame.f_code]
+        frame = frame.f_back
+    return True
+
+
+class DeferredCtrlC:
+    """Holds back a Ctrl-C that meets an uninterruptible function until `deliver` is called."""
+
+    def __init__(self) -> None:
+        self._previous: Any = None
+        self._pending = False
+
+    def __enter__(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self._previous = signal.signal(signal.SIGINT, self._handle)
+            if not callable(self._previous):
+                self._restore()
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        handler = self._previous
+        if handler is not None:
+            self._restore()
+            if self._pending and error_type is not KeyboardInterrupt:
+                self._pending = False
+                handler(signal.SIGINT, None)
+
+    def deliver(self) -> None:
+        if self._pending:
+            self._pending = False
+            self._previous(signal.SIGINT, None)
+
+    def _restore(self) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL if self._previous is None else self._previous)
+        self._previous = None
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        self._pending = True
+        if self._previous and may_interrupt(frame):
+            self.deliver()

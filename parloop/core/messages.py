@@ -1,0 +1,94 @@
+"""What passes between the engine and the workers of any backend."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from typing import Any, Final, NamedTuple
+
+# The outcome of iterations start to stop: (start, stop, kind, value). A plain tuple, because
+# those pickle fastest. Any kind but the two below marks a partial total: see `regroup`.
+Piece = tuple[int, int, Any, Any]
+RESULTS: Final = None  # the value is the list of results
+FAILED: Final = "failed"  # the value is one iteration's exception
+
+
+class Chunk:
+    """Consecutive iterations. A row is one variable's value, or a tuple of several."""
+
+    __slots__ = ("attempt", "base", "columns", "cuts", "start", "stop")
+
+    def __init__(
+        self,
+        start: int,
+        stop: int,
+        columns: Sequence[Any],
+        base: int,
+        cuts: Sequence[int] = (),
+        attempt: int = 0,
+    ) -> None:
+        self.start = start
+        self.stop = stop
+        self.columns = columns  # one sliceable per variable
+        self.base = base  # the iteration that the columns begin with
+        self.cuts = cuts  # where inner loops end: no total may reach across
+        self.attempt = attempt  # tries that the first iteration has used up
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def part(self, start: int, stop: int, attempt: int = 0) -> "Chunk":
+        return Chunk(start, stop, self.columns, self.base, self.cuts, attempt)
+
+    def columns_of(self, start: int, stop: int) -> list[Any]:
+        return [column[start - self.base : stop - self.base] for column in self.columns]
+
+    def cuts_of(self, start: int, stop: int) -> Sequence[int]:
+        return self.cuts[bisect_right(self.cuts, start - 1) : bisect_right(self.cuts, stop - 1)]
+
+    def rows(self, start: int, stop: int) -> Iterable[Any]:
+        columns = self.columns_of(start, stop)
+        rows: Iterable[Any] = columns[0] if len(columns) == 1 else zip(*columns)
+        return rows
+
+
+class Report(NamedTuple):
+    """A worker has got as far as ``stop`` in the oldest chunk that it holds."""
+
+    worker: int
+    stop: int
+    pieces: list[Piece]
+    last: bool  # the worker is done with the chunk, and leaves any rest to others
+    seconds: float  # spent in the body
+    overhead: float = 0.0  # seconds that sending a report costs
+    size: int = 0  # bytes sent
+
+
+class Output(NamedTuple):
+    """Something that a body printed, displayed, logged or warned about."""
+
+    kind: str
+    content: Any
+
+
+class Fatal(NamedTuple):
+    """An error that belongs to no iteration, so that no error policy can skip it."""
+
+    error: BaseException
+
+
+# Where a worker is when it is not in an iteration.
+IDLE: Final = -1
+STARTING: Final = -2  # starting up, loading the body or running `.setup`
+BETWEEN: Final = -3  # loading inputs, or combining and sending results
+
+
+class Lost(NamedTuple):
+    """A worker has died, and will report nothing more about the chunks that it held."""
+
+    worker: int
+    cause: str  # completes "The worker ..."
+    position: int = BETWEEN  # the iteration that it was in, if that is known
+    reached: int = 0  # the end of the iterations that it had finished, if that is known
+    attempt: int = 0
+
+
+Event = Report | Output | Fatal | Lost

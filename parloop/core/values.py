@@ -1,0 +1,57 @@
+"""Small questions about users' values, answered without importing their libraries."""
+
+import enum
+import reprlib
+import sys
+from collections.abc import Mapping
+from typing import Any, Final
+
+# Values of these types cannot change and hold no other object.
+ATOMS: Final = frozenset({int, float, complex, bool, str, bytes, range, type(None)})
+
+
+class _Missing(enum.Enum):
+    MISSING = enum.auto()
+
+    def __repr__(self) -> str:
+        return "<none>"
+
+
+MISSING: Final = _Missing.MISSING
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 120
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """``isinstance`` for a library's class. No instance exists before the library is loaded."""
+    cls = getattr(sys.modules.get(module), name, None)
+    return cls is not None and issubclass(type(value), cls)
+
+
+def library_of(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
+def is_frame(value: object) -> bool:
+    """Whether this is a data frame of pandas, polars, Arrow or a library that follows them."""
+    cls = type(value)
+    return hasattr(cls, "columns") and any(
+        base.__name__ in ("DataFrame", "LazyFrame", "Table", "RecordBatch") for base in cls.__mro__
+    )
+
+
+def brief(value: object) -> str:
+    return " ".join(_brief.repr(value).split())
+
+
+def name_iteration(index: int, variables: Mapping[Any, object]) -> str:
+    shown = ", ".join(
+        f"{name}={brief(value)}" if isinstance(name, str) else brief(value)
+        for name, value in variables.items()
+    )
+    return f"iteration {index} ({shown})" if shown else f"iteration {index}"
+
+
+def name_range(start: int, stop: int) -> str:
+    return f"iteration {start}" if stop - start == 1 else f"iterations {start} to {stop - 1}"

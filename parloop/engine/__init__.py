@@ -1,0 +1,1 @@
+"""One run of a loop: reading inputs, scheduling chunks and collecting outcomes."""

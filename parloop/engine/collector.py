@@ -1,0 +1,152 @@
+"""From outcomes to the loop's value: the error policy, labels and each level's combiner."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from parloop.core.accumulators import Accumulator
+from parloop.core.errors import warn
+from parloop.core.interrupts import interruptible
+from parloop.core.messages import FAILED, RESULTS, Piece
+from parloop.core.values import name_iteration
+from parloop.engine.ordering import AsFinished, InOrder, ItemsAsFinished, Ordering
+from parloop.engine.plan import Plan
+from parloop.engine.record import Failure, Run
+from parloop.engine.rows import Marks
+
+RowsOf = Callable[[int, int], Iterable[Any]]
+
+
+class _Outbox(Accumulator):
+    """Stands in for the outermost combiner of a stream."""
+
+    def __init__(self) -> None:
+        self._results: deque[Any] = deque()
+
+    def add(self, piece: Piece) -> None:
+        self._results += piece[3]
+
+    def result(self) -> deque[Any]:
+        return self._results
+
+
+class Collector:
+    def __init__(
+        self,
+        plan: Plan,
+        marks: Marks,
+        run: Run,
+        variables_of: Callable[[Any], dict[Any, Any]],
+        is_streamed: bool,
+    ) -> None:
+        self._plan = plan
+        self._run = run
+        self._variables_of = variables_of
+        levels = plan.levels
+        self._accumulators = [level.combiner.start() for level in levels]
+        if is_streamed:
+            self._accumulators[0] = _Outbox()
+        self._counts = [0] * len(levels)
+        self._ordering: Ordering
+        if plan.is_ordered or (len(levels) == 1 and levels[0].combiner.rule):
+            self._ordering = InOrder(marks)
+        else:
+            self._ordering = AsFinished(marks) if len(levels) == 1 else ItemsAsFinished(marks)
+        self.keeps_results = not is_streamed and all(lv.combiner.keeps_results for lv in levels)
+        self._unfolded: deque[Piece] = deque()
+        self._unfolded_count = 0
+        self.first_failure: Failure | None = None  # of those that stop the loop
+
+    def accept(self, pieces: Iterable[Piece], rows_of: RowsOf) -> None:
+        for start, stop, kind, value in pieces:
+            self._run.finished += stop - start
+            if kind == FAILED:
+                (row,) = rows_of(start, stop)
+                if self._stops_loop(Failure(start, self._variables_of(row), value)):
+                    continue
+                if self._plan.errors == "pass":
+                    kind, value = RESULTS, [value]
+            if self._plan.is_labeled and kind is RESULTS:
+                value = list(zip(map(self._variables_of, rows_of(start, stop)), value))
+            self._ordering.add((start, stop, kind, value))
+
+    @interruptible
+    def combine(self) -> None:
+        """Hand on whatever is ready."""
+        for step in self._ordering.release():
+            if isinstance(step, int):
+                self._end_inner_loop(step)
+            elif step[2] != FAILED:
+                self._add(step)
+
+    def held(self) -> Iterable[Piece]:
+        return self._ordering.held()
+
+    def outbox(self) -> deque[Any]:
+        results: deque[Any] = self._accumulators[0].result()
+        return results
+
+    @interruptible
+    def result(self) -> Any:
+        self.combine()
+        self.warn_of_removals()
+        return self._result_of(0)
+
+    def warn_of_removals(self) -> None:
+        if self._plan.errors == "remove" and (failures := self._run.failures):
+            first = min(failures, key=lambda failure: failure.index)
+            warn(
+                f"{len(failures)} of {self._run.finished} iterations failed and were removed. "
+                f"The first was {name_iteration(first.index, first.variables)}, with "
+                f"{first.exception!r}. parloop.last_run().failures has them all."
+            )
+
+    def partial(self) -> dict[int, Any]:
+        def by_index(pieces: Iterable[Piece]) -> dict[int, Any]:
+            results = (enumerate(value, start) for start, _, kind, value in pieces if kind is RESULTS)
+            return {index: value for pairs in results for index, value in pairs}
+
+        found = by_index(self._ordering.held())
+        given = by_index(self._unfolded)
+        folded = 0 if self.keeps_results else len(given) - self._accumulators[-1].unfolded
+        found |= given
+        for index in list(given)[: max(folded, 0)]:
+            del found[index]
+        return dict(sorted(found.items()))
+
+    def _stops_loop(self, failure: Failure) -> bool:
+        index, variables, error = failure
+        self._run.failures.append(failure)
+        if isinstance(error, Exception):
+            note = f"Raised in {name_iteration(index, variables)}."
+            object.__setattr__(error, "__notes__", [*getattr(error, "__notes__", ()), note])
+            if self._plan.errors != "stop":
+                return False
+        if self.first_failure is None or index < self.first_failure.index:
+            self.first_failure = failure
+        return True
+
+    def _add(self, piece: Piece) -> None:
+        accumulator, unfolded = self._accumulators[-1], self._unfolded
+        unfolded.append(piece)
+        self._unfolded_count += piece[1] - piece[0]
+        accumulator.add(piece)
+        while unfolded and not self.keeps_results:
+            rest = self._unfolded_count - (unfolded[0][1] - unfolded[0][0])
+            if rest < accumulator.unfolded:
+                break
+            unfolded.popleft()
+            self._unfolded_count = rest
+
+    def _end_inner_loop(self, depth: int) -> None:
+        result = self._result_of(depth)
+        self._accumulators[depth] = self._plan.levels[depth].combiner.start()
+        self._counts[depth] = 0
+        number = self._counts[depth - 1]
+        self._counts[depth - 1] += 1
+        self._accumulators[depth - 1].add((number, number + 1, RESULTS, [result]))
+
+    def _result_of(self, depth: int) -> Any:
+        result = self._accumulators[depth].result()
+        final = self._plan.levels[depth].final
+        return result if final is None else final(result)

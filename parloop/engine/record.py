@@ -1,0 +1,66 @@
+"""What is known about a run while it goes on, and afterwards."""
+
+import threading
+from time import perf_counter
+from typing import Any, Final, NamedTuple
+
+_MOST_SPELLS: Final = 512
+
+
+class Failure(NamedTuple):
+    index: int  # type: ignore[assignment]  # 0-based, over all levels
+    variables: dict[Any, Any]
+    exception: BaseException
+
+
+class Spell(NamedTuple):
+    """A stretch of one worker's time, in seconds from the start of the loop."""
+
+    start: float
+    end: float
+    body: float
+    transfer: float
+
+
+class Run:
+    """One run of a loop, as `last_run` gives it."""
+
+    def __init__(self, backend: str, reason: str, workers: int) -> None:
+        self.backend = backend
+        self.reason = reason
+        self.workers = workers
+        self.elapsed = 0.0
+        self.finished = 0
+        self.failures: list[Failure] = []
+        self.partial: dict[int, Any] = {}
+        self.timeline: dict[int, list[Spell]] = {}
+        self._began = perf_counter()
+
+    def note_time(self) -> None:
+        self.elapsed = perf_counter() - self._began
+
+    def note_spell(self, worker: int, body: float, transfer: float) -> None:
+        end = perf_counter() - self._began
+        spells = self.timeline.setdefault(worker, [])
+        spells.append(Spell(max(end - body - transfer, 0.0), end, body, transfer))
+        if len(spells) == _MOST_SPELLS:  # a stream may never end
+            pairs = zip(spells[::2], spells[1::2])
+            spells[:] = [Spell(a.start, b.end, a.body + b.body, a.transfer + b.transfer) for a, b in pairs]
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.finished:,} iterations in {self.elapsed:.3g} s on {self.workers} workers of "
+            f"{self.backend!r}, because {self.reason}"
+        )
+
+
+_latest = threading.local()
+
+
+def last_run() -> Run | None:
+    """The calling thread's latest loop, or None before its first."""
+    return getattr(_latest, "run", None)
+
+
+def remember(run: Run) -> None:
+    _latest.run = run

@@ -1,0 +1,50 @@
+"""All levels of a loop as one stream of rows."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, compress, count, repeat
+from typing import Any
+
+from parloop.engine.plan import Level
+from parloop.engine.sources import common_length
+
+# (position, depth): after so many iterations in all, a loop of that level has ended.
+Marks = deque[tuple[int, int]]
+
+
+def walk(levels: tuple[Level, ...], marks: Marks, reads_ahead: bool) -> Iterator[Any]:
+    """A row is the value of the only variable, or else a tuple of all."""
+    if len(levels) == 1:
+        return iter(_rows(levels[0], (), reads_ahead))
+    # Rows flow through C iterators alone, and `counter` advances once for each.
+    counter = count(1)
+    readings = count(1)
+
+    def loops(depth: int, outer: tuple[Any, ...]) -> Iterator[Iterable[Any]]:
+        rows = _rows(levels[depth], outer, reads_ahead)
+        if depth == len(levels) - 1:
+            yield compress(rows, counter)
+        else:
+            is_bare = not outer and len(levels[depth].sources) == 1
+            for row in rows:
+                yield from loops(depth + 1, (row,) if is_bare else row)
+        if depth:
+            marks.append((next(counter) - next(readings), depth))
+
+    return chain.from_iterable(loops(0, ()))
+
+
+def _rows(level: Level, outer: tuple[Any, ...], reads_ahead: bool) -> Iterable[Any]:
+    columns, lengths = zip(*[source.open(outer, reads_ahead) for source in level.sources])
+    if len(columns) > 1:
+        common_length(level.sources, lengths)
+    is_bare = not outer and len(columns) == 1
+    rows: Iterable[Any] = columns[0] if is_bare else zip(*map(repeat, outer), *columns)
+    for test in level.filters:
+        rows = _filtered(rows, test, is_bare)
+    return rows
+
+
+def _filtered(rows: Iterable[Any], test: Callable[..., Any], is_bare: bool) -> Iterable[Any]:
+    """Not `filter`, which would take a StopIteration from the test for the end of the rows."""
+    return (row for row in rows if test(row)) if is_bare else (row for row in rows if test(*row))

@@ -1,0 +1,100 @@
+"""Running a loop in the calling thread. Like the plain loop, it never reads ahead."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import islice
+from time import perf_counter
+from typing import Any, Final
+
+from parloop.core.board import SIZE
+from parloop.core.interrupts import interruptible
+from parloop.core.messages import FAILED, RESULTS, Chunk
+from parloop.core.values import ATOMS
+from parloop.engine.state import State
+from parloop.worker.job import Call, run_rows
+from parloop.worker.random_streams import SavedStates
+
+_SLICE_SECONDS: Final = 0.001
+_LONGEST_SLICE: Final = 1024
+
+
+class Serial:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._cells = [0] * (SIZE // 8)
+        self._exits = ExitStack()
+        self._call: Call | None = None
+        self._position = 0
+        self._size = 1
+        streams = state.job.streams
+        self._generators = [generator for generator, _ in streams.generators()] if streams else None
+        # Inputs that draw from a generator must not find it in the middle of an iteration's stream.
+        draws_between = streams is not None and not state.feed.is_in_memory
+        self._one_by_one = state.is_streamed or state.checkpoint is not None or draws_between
+
+    @interruptible
+    def step(self) -> bool:
+        state, start, size = self._state, self._position, self._size
+        rows: Iterable[Any] = islice(state.feed.rows, size)
+        seen: list[Any] = []
+        if self._one_by_one:
+            rows = list(rows)
+            if rows and state.checkpoint and not state.sift(self._as_chunk(rows[0])):
+                self._position += 1
+                state.collector.combine()
+                return True
+        if state.plan.is_labeled:
+            rows = _recording(rows, seen)
+        results: list[Any] = []
+        began = perf_counter()
+        try:
+            failure = self._run(rows, results)
+        finally:
+            seconds = perf_counter() - began
+            stop = self._position = start + len(results)
+            if results:
+                state.accept([(start, stop, RESULTS, results)], lambda *_: seen)
+                state.run.note_spell(0, seconds, 0.0)
+        if failure:
+            error, row = failure
+            if isinstance(error, KeyboardInterrupt):
+                raise error
+            self._position += 1
+            state.accept([(stop, stop + 1, FAILED, error)], lambda *_: [row])
+        state.collector.combine()
+        if state.collector.first_failure:
+            raise state.collector.first_failure.exception
+        # A result that can change is folded before the next iteration has a chance to change it.
+        can_wait = state.collector.keeps_results or (results and type(results[-1]) in ATOMS)
+        if can_wait and not self._one_by_one:
+            self._size = int(min(size * _SLICE_SECONDS / (seconds + 1e-7), 4 * size, _LONGEST_SLICE)) or 1
+        else:
+            self._size = 1
+        return failure is not None or len(results) == size
+
+    def stop(self, abort: bool) -> None:
+        self._exits.close()
+
+    def _run(self, rows: Iterable[Any], results: list[Any]) -> tuple[BaseException, Any] | None:
+        job = self._state.job
+        if self._call is None:
+            rows = list(rows)
+            if not rows:
+                return None  # as in workers, `.setup` does not run for an empty loop
+            self._call = job.open(self._cells, self._exits)
+        saved = None if self._generators is None else SavedStates(self._generators)
+        try:
+            return run_rows(self._call, job.binding.width, rows, self._position, self._cells, results)
+        finally:
+            if saved:
+                saved.restore()
+
+    def _as_chunk(self, row: Any) -> Chunk:
+        columns = [[row]] if self._state.job.binding.width == 1 else [[value] for value in row]
+        return Chunk(self._position, self._position + 1, columns, self._position)
+
+
+def _recording(rows: Iterable[Any], seen: list[Any]) -> Iterator[Any]:
+    for row in rows:
+        seen.append(row)
+        yield row

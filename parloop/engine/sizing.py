@@ -1,0 +1,80 @@
+"""How many iterations go into the next chunk.
+
+A chunk should last long enough to dwarf the cost of a message. Guessing too high is cheap, since
+workers report as they go and give back what an idle worker could take.
+"""
+
+from typing import Final
+
+from parloop.core.messages import RESULTS, Report
+
+_CHUNK_SECONDS: Final = 0.01
+_CALLER_SECONDS_PER_WORKER: Final = 0.001  # the caller's share grows with the workers it serves
+_LONGEST_CHUNK_SECONDS: Final = 0.4
+_WORK_PER_OVERHEAD: Final = 30
+_CHUNK_BYTES: Final = 4 << 20
+_MOST_ROWS_READ: Final = 1 << 15
+_FIRST_CHUNK: Final = 4
+_GROWTH: Final = 64
+
+
+class Sizer:
+    def __init__(self, workers: int, latency: float, reduces: bool) -> None:
+        self._workers = workers
+        self._latency = latency
+        self._reduces = reduces
+        self._seconds: float | None = None  # for each iteration, as last seen
+        self._largest = 0
+        self._result_bytes = 0.0
+        self._input_bytes = 0.0
+        self._overhead = 0.0  # of a chunk, however short
+
+    @property
+    def has_estimate(self) -> bool:
+        return self._seconds is not None
+
+    @property
+    def patience(self) -> float:
+        """How long a worker should idle before it is worth taking work from another."""
+        return 0.001 + 2 * self._overhead
+
+    def note_inputs(self, count: int, size: int) -> None:
+        self._input_bytes = size / count
+
+    def note_report(self, count: int, report: Report) -> None:
+        if not count:
+            return
+        self._seconds = report.seconds / count + 1e-8
+        self._largest = max(self._largest, count)
+        if all(piece[2] is RESULTS for piece in report.pieces):
+            self._result_bytes = report.size / count
+        elif self._reduces:
+            self._result_bytes, self._overhead = 0.0, report.overhead
+
+    def size(self, start: int, remaining: int | None, takers: int, is_indexed: bool) -> int:
+        """``takers`` is the number of workers that the remaining iterations are shared among."""
+        share = _MOST_ROWS_READ if remaining is None else -(-remaining // takers)
+        if self._seconds is None:
+            return min(share, _FIRST_CHUNK) if remaining is not None else 1
+        overhead = self._overhead + self._latency
+        duration = min(_WORK_PER_OVERHEAD * self._overhead, _LONGEST_CHUNK_SECONDS)
+        duration = max(
+            duration,
+            _CHUNK_SECONDS,
+            _CALLER_SECONDS_PER_WORKER * self._workers,
+            _WORK_PER_OVERHEAD * self._latency,
+        )
+        worthwhile = (0.0002 + overhead) / self._seconds
+        size = int(
+            min(
+                duration / self._seconds,
+                max(share, worthwhile),
+                _GROWTH * self._largest,
+                _CHUNK_BYTES / (self._input_bytes + self._result_bytes + 1),
+            )
+        )
+        size = max(1, size if is_indexed else min(size, _MOST_ROWS_READ))
+        if self._reduces and (remaining is None or size < remaining):
+            # A chunk that ends on a round number leaves few loose ends in the tree of sums.
+            size -= (start + size) % (1 << size.bit_length() - 1)
+        return size

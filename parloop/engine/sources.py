@@ -1,0 +1,199 @@
+"""Where one loop variable's values come from."""
+
+import gc
+from abc import abstractmethod
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from itertools import count, repeat, tee
+from operator import length_hint
+from types import GeneratorType
+from typing import Any, Final
+
+from parloop.core.errors import ParloopError, TransferError
+from parloop.core.values import ATOMS, brief, is_frame, is_instance
+from parloop.transport.generators import is_generator
+from parloop.transport.pickling import GROUP_OF_GROUPBY
+from parloop.transport.shared import mapping_under
+
+_SLICEABLE: Final = frozenset({range, list, tuple, str, bytes})
+_VIEWS: Final = (type({}.keys()), type({}.values()), type({}.items()))
+_IN_MEMORY: Final = frozenset({dict, OrderedDict, set, frozenset, deque, *_VIEWS})
+
+
+class Table:
+    """Values that can be had by position, so that a forked worker can cut out its own."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, part: slice) -> Iterable[Any]: ...
+
+
+class _Series(Table):
+    def __init__(self, series: Any) -> None:
+        self._series = series
+
+    def __len__(self) -> int:
+        return len(self._series)
+
+    def __getitem__(self, part: slice) -> Any:
+        return self._series.array[part] if self._series.dtype.kind == "O" else self._series.iloc[part]
+
+
+class Source:
+    """An iterable, or on an inner level a function of the outer variables that gives one."""
+
+    def __init__(
+        self,
+        label: str,
+        values: Any,
+        is_inner: bool = False,
+        compute: Callable[..., Any] | None = None,
+    ) -> None:
+        self.label = label
+        self.values = values
+        self.compute = compute
+        if compute is None:
+            require_iterable(label, values)
+        self._is_one_shot = isinstance(values, Iterator) and not _is_endless_repeat(values)
+        self._is_spent = False
+        self._kept: Iterator[Any] | None = None
+        self._is_kept = is_inner and self._is_one_shot
+
+    @property
+    def length(self) -> int | None:
+        return None if self.compute else length_of(self.values)
+
+    @property
+    def is_stable(self) -> bool:
+        return _is_stable(self.values)
+
+    def table(self) -> Any:
+        values = self.values
+        if type(values) in _SLICEABLE or isinstance(values, Table):
+            return values
+        if is_instance(values, "numpy", "ndarray") or is_instance(values, "pandas", "Index"):
+            return values
+        if is_instance(values, "pandas", "Series"):
+            return _Series(values)
+        return list(values) if type(values) in _IN_MEMORY else None
+
+    def repeated_value(self) -> Any:
+        """The one object that every iteration gets, as from ``repeat(rng)`` or ``[rng] * 9``."""
+        values = self.values
+        if type(values) is repeat:
+            return gc.get_referents(values)[-1]  # it has no attribute for this
+        if type(values) in (list, tuple) and len(values) > 1 and values[0] is values[-1]:
+            return values[0]
+        return None
+
+    def require_unspent(self) -> None:
+        is_closed = type(self.values) is GeneratorType and self.values.gi_frame is None
+        if self._kept is None and (self._is_spent or is_closed):
+            raise ParloopError(
+                f"{self.label} is an iterator that has already been used. Make a new one for each "
+                "run of the loop, or pass a list or a range."
+            )
+
+    def open(self, outer: tuple[Any, ...], reads_ahead: bool) -> tuple[Iterable[Any], int | None]:
+        """The values for one item of the outer levels, and how many there are."""
+        if self._is_kept:
+            if self._kept is None:
+                (self._kept,) = tee(_snapshots(self.label, self.values), 1)
+            return self._kept.__copy__(), None  # type: ignore[attr-defined]
+        self._is_spent = self._is_one_shot
+        values = self.values
+        if self.compute:
+            values = self.compute(*outer)
+            if type(values) not in _SLICEABLE:
+                require_iterable(self.label, values)
+        length = length_of(values)
+        if reads_ahead and not _is_stable(values):
+            values = _snapshots(self.label, values)
+        return values, length
+
+
+def require_iterable(label: str, values: Any) -> None:
+    if is_frame(values):
+        raise TypeError(
+            f"{label} is a data frame, and it is unclear what to loop over. "
+            "Write rows(frame), columns(frame) or groups(frame, by)."
+        )
+    is_iterable = isinstance(values, Iterable) or hasattr(type(values), "__getitem__")
+    if is_iterable and getattr(values, "ndim", 1) != 0:
+        return
+    if isinstance(values, int):
+        hint = f"To count, write range({values}) or times({values})."
+    elif callable(values):
+        hint = "Call it, to get its values. Only a nested .foreach takes a function."
+    else:
+        hint = "Pass a list, range or generator. The body can use a single value directly."
+    raise TypeError(f"{label} is not iterable: it is {brief(values)}. {hint}")
+
+
+def common_length(sources: Iterable[Source], lengths: Iterable[int | None]) -> int | None:
+    """The number of rows, if every variable has a length."""
+    found = {source.label: length for source, length in zip(sources, lengths)}
+    sized = {label: length for label, length in found.items() if length is not None}
+    if len(set(sized.values())) > 1:
+        shown = ", ".join(f"{label} has {length}" for label, length in sized.items())
+        raise ValueError(
+            f"Variables advance together, but their lengths differ: {shown}. For every "
+            "combination, nest them with .foreach(...); to stop at the shortest, use zip()."
+        )
+    return next(iter(sized.values())) if len(sized) == len(found) else None
+
+
+def length_of(values: Any) -> int | None:
+    try:
+        return len(values) if isinstance(values, Sized) else None
+    except TypeError:  # a wrapper, such as tqdm, around something unsized
+        return None
+
+
+def _is_endless_repeat(values: Any) -> bool:
+    return type(values) is repeat and length_hint(values, -1) == -1
+
+
+def _is_stable(values: Any) -> bool:
+    """Whether an item stays as it is while the next ones are fetched."""
+    cls = type(values)
+    if cls in _SLICEABLE or cls in _IN_MEMORY or cls is repeat or cls is count:
+        return True
+    return isinstance(values, Table) or is_instance(values, "numpy", "ndarray")
+
+
+def _snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
+    """Copy each item as it comes: an iterator may reuse one buffer, or end a group it gave out."""
+    for value in values:
+        yield value if type(value) in ATOMS else _snapshot(label, value)
+
+
+def _snapshot(label: str, value: Any) -> Any:
+    cls = type(value)
+    if cls in ATOMS:
+        return value
+    if cls is tuple or cls is list:
+        if ATOMS.issuperset(map(type, value)):
+            return value[:]
+        return cls([_snapshot(label, item) for item in value])
+    if cls is dict:
+        if ATOMS.issuperset(map(type, value.values())):
+            return value.copy()
+        return {key: _snapshot(label, item) for key, item in value.items()}
+    if cls is GROUP_OF_GROUPBY:
+        return iter(list(_snapshots(label, value)))
+    if cls is object or is_generator(value) or is_instance(value, "pathlib", "PurePath"):
+        return value
+    if is_instance(value, "numpy", "ndarray") and mapping_under(value):
+        return value
+    from copy import deepcopy
+
+    try:
+        return bytes(value) if cls is memoryview else deepcopy(value)
+    except Exception as error:
+        raise TransferError(
+            f"{label} gave {brief(value)}, which cannot be sent to a worker: {error}. Loop over "
+            "plain data, such as lists for generators and paths for open files."
+        ) from error

@@ -1,0 +1,1 @@
+"""The Loop value, which describes work without running it."""

@@ -1,0 +1,1 @@
+"""What a body captures, and how objects get from one process to another."""

@@ -1,0 +1,76 @@
+"""What a function's code mentions. Bytecode is read because source is often not to be had."""
+
+import dis
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType
+from typing import Final, NamedTuple
+
+ATTRIBUTE_LOADS: Final = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
+_GLOBAL_USES: Final = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"})
+
+Chain = tuple[str, ...]  # config.paths.root is ("config", "paths", "root")
+
+
+class Mentions(NamedTuple):
+    """Inner functions and comprehensions count as part of the function around them."""
+
+    globals: dict[str, list[Chain]]
+    free: dict[str, list[Chain]]
+    names: frozenset[str]  # of globals and attributes alike
+    strings: tuple[str, ...]
+    imports: tuple[tuple[str, int], ...]  # module, and the number of leading dots
+
+
+def instructions(code: CodeType) -> list[dis.Instruction]:
+    return [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+
+
+def inner_code(code: CodeType) -> Iterator[CodeType]:
+    return (constant for constant in code.co_consts if isinstance(constant, CodeType))
+
+
+@lru_cache(maxsize=4096)
+def mentions(code: CodeType) -> Mentions:
+    global_chains: dict[str, list[Chain]] = {}
+    free_chains: dict[str, list[Chain]] = {}
+    names = set(code.co_names)
+    strings: list[str] = []
+    imports = []
+    steps = instructions(code)
+    for number, step in enumerate(steps):
+        if step.opname in _GLOBAL_USES or step.opname == "LOAD_DEREF":
+            end = number + 1
+            while steps[end].opname in ATTRIBUTE_LOADS:
+                end += 1
+            chains = free_chains if step.opname == "LOAD_DEREF" else global_chains
+            chains.setdefault(step.argval, []).append(tuple(s.argval for s in steps[number:end]))
+        elif step.opname == "IMPORT_NAME":
+            imports.append((step.argval, steps[number - 2].argval))
+        elif step.opname == "LOAD_CONST":
+            constants = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            strings += (constant for constant in constants if isinstance(constant, str))
+    for inner in map(mentions, inner_code(code)):
+        for ours, theirs in (global_chains, inner.globals), (free_chains, inner.free):
+            for name, found in theirs.items():
+                ours.setdefault(name, []).extend(found)
+        names |= inner.names
+        strings += inner.strings
+        imports += inner.imports
+    return Mentions(
+        {name: list(dict.fromkeys(found)) for name, found in global_chains.items()},
+        {name: list(dict.fromkeys(free_chains.get(name, ()))) for name in code.co_freevars},
+        frozenset(names),
+        tuple(strings),
+        tuple(imports),
+    )
+
+
+def quoted_names(text: str, is_code: bool = False) -> list[str]:
+    """The variables that a query ("x > @cutoff") or a formula ("y ~ np.log(x)") may refer to."""
+    if len(text) > 10_000:
+        return []
+    if is_code or "~" in text:
+        return re.findall(r"[^\W\d]\w*", text)
+    return re.findall(r"@([^\W\d]\w*)", text) if "@" in text else []

@@ -1,0 +1,263 @@
+"""A bounded search of what a body can reach through its closure, globals, helpers and objects."""
+
+import gc
+import io
+import sys
+from collections import deque
+from collections.abc import Iterable
+from functools import partial
+from itertools import islice, repeat
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any, Final, NamedTuple
+
+from parloop.core.values import ATOMS, brief, is_instance, library_of
+from parloop.transport.bytecode import Chain, mentions, quoted_names
+from parloop.transport.definitions import imported_modules, is_mirrored, used_globals
+from parloop.transport.generators import global_generator_module, is_generator
+from parloop.transport.modules import is_users_module, is_users_namespace
+
+# Code is followed to its end, but data is only sampled, nearest first, so that size costs nothing.
+_DATA_BUDGET: Final = 1500
+_ITEMS_PER_CONTAINER: Final = 64
+_DEPTH_IN_LIBRARY_OBJECTS: Final = 5
+MOST_GENERATORS: Final = 1024
+
+_NEVER: Final = ("",)  # an attribute that no code mentions
+_CONTAINERS: Final = (list, tuple, set, frozenset, deque)
+# Their objects hold data or shared machinery, and nothing that belongs to the body.
+_OPAQUE_LIBRARIES: Final = frozenset(
+    "numpy pandas polars pyarrow matplotlib logging pathlib re threading _thread typing datetime "
+    "decimal tqdm IPython ipykernel parloop".split()
+)
+
+
+class Reach(NamedTuple):
+    """How the body gets to an object."""
+
+    label: str  # as the user would write it
+    through: tuple[str, ...] = ()  # attributes that code must mention for the way to be taken
+    library_depth: int = 0  # steps taken inside objects of libraries' classes
+
+    def to(self, suffix: str) -> "Reach":
+        if self.library_depth:
+            return self._replace(library_depth=self.library_depth + 1)
+        return self._replace(label=self.label + suffix)
+
+
+class Variable(NamedTuple):
+    name: str
+    value: Any
+    namespace: dict[str, Any] | None  # None for a variable of an enclosing function
+
+
+class Capture:
+    def __init__(self, roots: Iterable[tuple[str, Any]], bystanders: Iterable[Any] = ()) -> None:
+        """What only ``bystanders`` reach is recorded too, but counts as not in use."""
+        self.variables: list[Variable] = []
+        self.functions: list[tuple[Reach, FunctionType]] = []  # the user's own
+        self.identities: list[Any] = []  # objects that must come back as themselves
+        self.generators: list[tuple[Reach, Any]] = []
+        self.handles: list[tuple[Reach, str]] = []  # with what each is
+        self.names: set[str] = set()
+        self.quoted: list[tuple[FunctionType, str]] = []  # globals that only strings refer to
+        self._quoted_names: dict[str, None] = {}
+        self._seen: dict[int, Any] = {}
+        self._budget = _DATA_BUDGET
+        self._queue: deque[tuple[Reach, Any]] = deque()
+        for label, value in roots:
+            self._add(Reach(label), value)
+        self._search()
+        for value in bystanders:
+            self._add(Reach("an input", _NEVER), value)
+        self._search()
+        if self._quoted_names:
+            self._add_quoted_globals()
+
+    def is_used(self, reach: Reach) -> bool:
+        return all(name in self.names or name.startswith("__") for name in reach.through)
+
+    def _search(self) -> None:
+        while self._queue:
+            self._visit(*self._queue.popleft())
+
+    def _add(self, reach: Reach, value: Any) -> None:
+        if type(value) is str:
+            self._quoted_names.update(dict.fromkeys(quoted_names(value)))
+        elif type(value) not in ATOMS and id(value) not in self._seen:
+            self._seen[id(value)] = value
+            self._queue.append((reach, value))
+
+    def _add_variable(
+        self, reach: Reach, name: str, value: Any, namespace: Any, attributes: Chain
+    ) -> None:
+        self.variables.append(Variable(name, value, namespace))
+        if attributes and is_mirrored(value):
+            if namespace is None and attributes[0] in vars(value):
+                inner = vars(value)[attributes[0]]
+                self._add_variable(reach, attributes[0], inner, vars(value), attributes[1:])
+        elif attributes[:1] != ("name",):  # an open file's name is harmless
+            self._add(Reach(name, reach.through), value)
+
+    def _add_quoted_globals(self) -> None:
+        homes = {id(function.__globals__): function for _, function in self.functions}
+        for function in homes.values():
+            for name in list(self._quoted_names):
+                if name in function.__globals__:
+                    self.quoted.append((function, name))
+                    # A column may share its name with an unrelated variable: raise no alarm.
+                    self._add(Reach(name, _NEVER), function.__globals__[name])
+        self._search()
+
+    def _visit(self, reach: Reach, value: Any) -> None:
+        cls = type(value)
+        if cls is FunctionType:
+            self._visit_function(reach, value)
+        elif cls is MethodType or cls is BuiltinMethodType:
+            self._add(reach, getattr(value, "__func__", None))
+            owner = value.__self__
+            if not isinstance(owner, ModuleType) and not global_generator_module(owner):
+                self._add(reach, owner)
+        elif issubclass(cls, type):
+            self._visit_class(reach, value)
+        elif issubclass(cls, ModuleType):
+            if is_mirrored(value):
+                self._add_members(reach, vars(value).items())
+                self.variables += (Variable(*item, vars(value)) for item in vars(value).items() if not item[0].startswith("__"))
+        elif cls is object:
+            self.identities.append(value)
+        elif is_generator(value):
+            self.generators.append((reach, value))
+        elif kind := _handle_kind(value, reach.library_depth):
+            self.handles.append((reach, kind))
+        elif self._budget > 0 and reach.library_depth <= _DEPTH_IN_LIBRARY_OBJECTS:
+            self._visit_data(reach, value)
+
+    def _visit_function(self, reach: Reach, function: FunctionType) -> None:
+        found = mentions(function.__code__)
+        is_users = is_users_namespace(function.__globals__)
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            if cell == CellType():
+                continue
+            if is_users:
+                for chain in found.free[name] or [(name,)]:
+                    self._add_variable(reach, name, cell.cell_contents, None, chain[1:])
+            else:  # a library's decorator around the user's function, perhaps
+                self._add(reach._replace(library_depth=reach.library_depth + 1), cell.cell_contents)
+        if not is_users:
+            return
+        self.functions.append((reach, function))
+        self.identities.append(function)
+        self.names |= found.names
+        for namespace, name, attributes in used_globals(function):
+            self._add_variable(reach, name, namespace[name], namespace, attributes)
+        for module in imported_modules(function) if found.imports else ():
+            self._add(Reach(module.__name__, reach.through), module)
+        for name, value in defaults_of(function).items():
+            self._add_variable(reach, name, value, None, ())
+        is_code = not found.names.isdisjoint(("eval", "exec", "globals", "evaluate"))
+        for text in found.strings:
+            self._quoted_names.update(dict.fromkeys(quoted_names(text, is_code)))
+
+    def _visit_class(self, reach: Reach, cls: type) -> None:
+        if is_users_module(cls.__module__):
+            self.identities.append(cls)
+            for base in cls.__bases__:
+                self._add(reach, base)
+            self._add_members(Reach(cls.__name__, reach.through), vars(cls).items())
+
+    def _add_members(self, reach: Reach, members: Iterable[tuple[Any, Any]]) -> None:
+        for name, value in list(members):
+            if type(value) is str or (type(value) not in ATOMS and name != "__builtins__"):
+                inner = reach.to(f".{name}")
+                through = inner.through if inner.library_depth else (*inner.through, str(name))
+                self._add(inner._replace(through=through), value)
+
+    def _visit_data(self, reach: Reach, value: Any) -> None:
+        cls = type(value)
+        if issubclass(cls, dict):
+            self._add_items(reach, dict.items(value))
+        for container in _CONTAINERS:
+            if issubclass(cls, container):
+                self._add_items(reach, enumerate(container.__iter__(value)))  # type: ignore[attr-defined]
+        if cls is dict or cls in _CONTAINERS or library_of(cls) in _OPAQUE_LIBRARIES:
+            return
+        if cls is partial:
+            self._add(reach, value.func)
+            for name, argument in (*enumerate(value.args), *value.keywords.items()):
+                label = name if isinstance(name, str) else f"argument {name} of partial()"
+                self._add_variable(reach, label, argument, None, ())
+            return
+        self._add(reach, cls)
+        if not is_users_module(cls.__module__) and cls.__name__ != "SimpleNamespace":
+            reach = reach._replace(library_depth=reach.library_depth or 1)
+        members = members_of(value)
+        self._budget -= 1 + len(members) // 4
+        self._add_members(reach, islice(members.items(), _DATA_BUDGET))
+        if (not members or cls is staticmethod) and not issubclass(cls, (dict, *_CONTAINERS)):
+            for part in gc.get_referents(value)[:_ITEMS_PER_CONTAINER]:  # a compiled class
+                self._add(reach.to(""), part)
+
+    def _add_items(self, reach: Reach, items: Iterable[tuple[Any, Any]]) -> None:
+        self._budget -= 2
+        for number, (key, item) in enumerate(items):
+            if number > MOST_GENERATORS or (number >= _ITEMS_PER_CONTAINER and not is_generator(item)):
+                break
+            if type(item) is str:
+                self._add(reach, item)
+            elif type(item) not in ATOMS:
+                self._budget -= 1
+                self._add(reach.to(f"[{key if type(key) is int else brief(key)}]"), item)
+        else:
+            return
+        self._budget -= _ITEMS_PER_CONTAINER // 4
+
+
+def defaults_of(function: FunctionType) -> dict[str, Any]:
+    if not function.__defaults__ and not function.__kwdefaults__:
+        return {}
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    by_position = zip(reversed(names), reversed(function.__defaults__ or ()))
+    return dict(by_position) | (function.__kwdefaults__ or {})
+
+
+def members_of(value: Any) -> dict[str, Any]:
+    """An object's own attributes, read without running any of its code."""
+    members = {}
+    for cls in type(value).__mro__:
+        slots = vars(cls).get("__slots__", ())
+        for name in [slots] if isinstance(slots, str) else slots:
+            try:
+                members[name] = vars(cls)[name].__get__(value)
+            except (AttributeError, KeyError):
+                pass  # not set, or private and so stored under another name
+    try:
+        own = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return members
+    members.pop("__dict__", None)
+    return members | own if members else own
+
+
+def _handle_kind(value: Any, library_depth: int) -> str | None:
+    """What to call an object that has a position or a peer, which workers cannot share.
+
+    Inside a library's object, only what is beyond repair counts: connection pools reconnect, and
+    a forked worker reopens the files that are only read.
+    """
+    cls = type(value)
+    if issubclass(cls, io.IOBase):
+        if issubclass(cls, io.StringIO | io.BytesIO) or _is_console(value) or value.closed:
+            return None
+        return "an open file" if not library_depth or value.writable() else None
+    if is_instance(value, "socket", "socket"):
+        return "an open connection" if library_depth <= 2 and value.fileno() >= 0 else None
+    if library_depth:
+        return None
+    if hasattr(cls, "rollback") or (hasattr(cls, "fetchone") and hasattr(cls, "execute")):
+        return None if is_users_module(cls.__module__) else "a database connection"
+    is_iterator = hasattr(cls, "__next__") and cls is not repeat
+    return "an iterator" if is_iterator else None
+
+
+def _is_console(stream: Any) -> bool:
+    return any(stream is found for found in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__))

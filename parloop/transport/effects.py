@@ -1,0 +1,194 @@
+"""What a function's code does to the objects that it did not create.
+
+The bytecode is run once from top to bottom on a stack of symbols. An instruction that is not
+modelled here yields "unknown", so a new Python version can hide an effect but not invent one.
+"""
+
+import dis
+from functools import lru_cache
+from types import CodeType
+from typing import Any, Final, NamedTuple
+
+from parloop.transport.bytecode import ATTRIBUTE_LOADS, inner_code, instructions
+
+ITEM: Final = "[]"
+HELD_ITEM: Final = "[]="  # an item by way of a local variable, which for an array may be a copy
+
+
+class Path(NamedTuple):
+    """A way to an object: ``totals[key].items`` is the name with the steps (ITEM, "items")."""
+
+    is_global: bool  # or else a parameter or a variable of an enclosing function
+    name: str
+    steps: tuple[str, ...] = ()
+
+    def then(self, step: str) -> "Path":
+        return Path(self.is_global, self.name, (*self.steps, step))
+
+
+class Constant(NamedTuple):
+    value: Any
+
+
+class Call(NamedTuple):
+    target: Path | None
+    name: str | None  # of the function or method
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+
+class _Attribute(NamedTuple):
+    """An attribute of an unknown object."""
+
+    name: str
+
+
+class Effects:
+    def __init__(self) -> None:
+        self.stores: list[Path] = []  # ends with the item or attribute; no steps: the variable
+        self.updates: list[Path] = []  # the left sides of += and its like
+        self.reads: set[Path] = set()  # whose item, attribute or presence is looked up
+        self.tests: set[Path] = set()  # the right sides of `in`
+        self.calls: list[Call] = []
+        self.returns: list[Any] = []
+
+
+_NULL: Final = object()  # the spare slot beside a callable
+_ENDS_FLOW: Final = frozenset(
+    {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD"}
+)
+_ONLY_POPS: Final = ("POP_", "STORE_", "DELETE_", "JUMP", "END_", "LIST_", "SET_", "MAP_", "DICT_")
+_NO_EFFECT: Final = frozenset({"PRECALL", "NOP", "NOT_TAKEN", "RESUME", "MAKE_CELL"})
+_JUMPS: Final = frozenset(dis.hasjrel)
+
+
+@lru_cache(maxsize=4096)
+def effects(code: CodeType) -> Effects:
+    count = code.co_argcount + code.co_kwonlyargcount
+    outer = (*code.co_varnames[:count], *code.co_freevars)
+    found = Effects()
+    _Interpreter(found, {name: Path(False, name) for name in outer}, found.returns).run(code)
+    return found
+
+
+class _Interpreter:
+    def __init__(self, found: Effects, variables: dict[str, Any], returns: list[Any]) -> None:
+        self.found = found
+        self.variables = variables
+        self.returns = returns
+        self.stack: list[Any] = []
+        self.keyword_names: tuple[str, ...] = ()
+
+    def run(self, code: CodeType) -> None:
+        at_jumps: dict[int, list[Any]] = {}
+        flows_on = True
+        for step in instructions(code):
+            if not flows_on:
+                self.stack = at_jumps.get(step.offset, [])
+            if step.opcode in _JUMPS:
+                change = dis.stack_effect(step.opcode, step.arg, jump=True)
+                at_jumps[step.argval] = self.stack[: len(self.stack) + change] + [None] * change
+            if step.opname not in _NO_EFFECT:
+                self.execute(step, code)
+            flows_on = step.opname not in _ENDS_FLOW
+        for inner in inner_code(code):
+            variables = {name: self.variables.get(name) for name in inner.co_freevars}
+            _Interpreter(self.found, variables, []).run(inner)
+
+    def pop(self, count: int) -> list[Any]:
+        """Exception handlers start with an unknown stack, so it may run dry."""
+        keep = max(len(self.stack) - count, 0)
+        taken, self.stack = self.stack[keep:], self.stack[:keep]
+        return [None] * (count - len(taken)) + taken
+
+    def execute(self, step: dis.Instruction, code: CodeType) -> None:
+        name, value, found = step.opname, step.argval, self.found
+        change = dis.stack_effect(step.opcode, step.arg, jump=False)
+        if name == "LOAD_GLOBAL":
+            self.stack += [*[_NULL] * (change - 1), Path(True, value)]
+        elif name.startswith(("LOAD_FAST", "STORE_FAST")) or name in ("LOAD_DEREF", "STORE_DEREF"):
+            self.move_variables(name, value, code)
+        elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            self.stack.append(Constant(value))
+        elif name == "PUSH_NULL":
+            self.stack.append(_NULL)
+        elif name in ATTRIBUTE_LOADS:
+            attribute = self.read(self.pop(1)[0], value) or _Attribute(value)
+            self.stack += [*[_NULL] * change, attribute]
+        elif name in ("BINARY_SUBSCR", "BINARY_SLICE") or (name, step.argrepr) == ("BINARY_OP", ITEM):
+            self.stack += [self.read(self.pop(1 - change)[0], ITEM)]
+        elif name == "BINARY_OP" and step.argrepr.endswith("="):
+            if isinstance(left := self.pop(2)[0], Path):
+                found.updates.append(left)
+            self.stack.append(None)
+        elif name == "CONTAINS_OP":
+            if isinstance(container := self.pop(2)[1], Path):
+                found.tests.add(container)
+            self.stack.append(None)
+        elif name in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR"):
+            self.store(self.pop(-change)[name != "DELETE_SUBSCR"], ITEM)
+        elif name in ("STORE_ATTR", "DELETE_ATTR"):
+            self.store(self.pop(-change)[-1], value)
+        elif name == "STORE_GLOBAL":
+            self.pop(1)
+            found.stores.append(Path(True, value))
+        elif name == "KW_NAMES":
+            self.keyword_names = code.co_consts[step.arg or 0]
+        elif name in ("CALL", "CALL_KW"):
+            self.call(value, has_names=name == "CALL_KW")
+        elif name in ("RETURN_VALUE", "YIELD_VALUE", "RETURN_CONST"):
+            self.returns.append(Constant(value) if name == "RETURN_CONST" else self.pop(1)[0])
+            self.stack += [None] * (name == "YIELD_VALUE")
+        elif name == "BUILD_TUPLE":
+            items = self.pop(value)
+            self.stack.append(items)
+        elif name in ("COPY", "SWAP"):
+            top = self.pop(value)
+            self.stack += [*top, top[0]] if name == "COPY" else [top[-1], *top[1:-1], top[0]]
+        elif name.startswith(_ONLY_POPS) or (change > 0 and not name.startswith("UNPACK")):
+            self.pop(max(-change, 0))
+            self.stack += [None] * change
+        else:
+            self.pop(1 + max(-change, 0))
+            self.stack += [None] * (1 + max(change, 0))
+
+    def move_variables(self, opname: str, names: Any, code: CodeType) -> None:
+        """From Python 3.13 on, one instruction may load or store two."""
+        verbs = [word for word in opname.split("_") if word in ("LOAD", "STORE")]
+        for verb, name in zip(verbs, names if isinstance(names, tuple) else (names,)):
+            if verb == "LOAD":
+                self.stack.append(self.variables.get(name))
+                continue
+            value = self.pop(1)[0]
+            if name in code.co_freevars:
+                if self.variables.get(name) == Path(False, name):
+                    self.found.stores.append(Path(False, name))
+            elif isinstance(value, Path):
+                steps = tuple(HELD_ITEM if step == ITEM else step for step in value.steps)
+                self.variables[name] = value._replace(steps=steps)
+            else:
+                self.variables[name] = value if isinstance(value, Call) else None
+
+    def read(self, owner: Any, step: str) -> Path | None:
+        if not isinstance(owner, Path):
+            return None
+        self.found.reads.add(owner.then(step))
+        return owner.then(step)
+
+    def store(self, owner: Any, step: str) -> None:
+        if isinstance(owner, Path):
+            self.found.stores.append(owner.then(step))
+
+    def call(self, count: int, has_names: bool) -> None:
+        names, self.keyword_names = self.keyword_names, ()
+        if has_names:
+            names = getattr(self.pop(1)[0], "value", ())
+        first, second, *arguments = self.pop(count + 2)
+        target = second if first is _NULL else first
+        split = len(arguments) - len(names)
+        path = target if isinstance(target, Path) else None
+        name = (path.name, *path.steps)[-1] if path else None
+        name = target.name if isinstance(target, _Attribute) else name
+        call = Call(path, name, tuple(arguments[:split]), dict(zip(names, arguments[split:])))
+        self.found.calls.append(call)
+        self.stack.append(call)

@@ -1,0 +1,105 @@
+"""Exceptions of any class, with their tracebacks and causes.
+
+Pickle rebuilds an exception by calling its class with ``args``, which fails for most classes with
+an ``__init__`` of their own, and gives up altogether over a single attribute such as a lock.
+"""
+
+from collections.abc import Callable
+from types import MemberDescriptorType, TracebackType
+from typing import Any
+
+from parloop.core.errors import from_users_frame
+
+
+class Unsendable:
+    """Stands for a part of an exception that could not be pickled."""
+
+    def __init__(self, value: object) -> None:
+        self._repr, self._str = repr(value), str(value)
+
+    def __repr__(self) -> str:
+        return self._repr
+
+    def __str__(self) -> str:
+        return self._str
+
+
+def reduce_exception(error: BaseException, can_travel: Callable[[Any], bool]) -> tuple[Any, ...]:
+    def safe(value: Any) -> Any:
+        return value if isinstance(value, BaseException) or can_travel(value) else Unsendable(value)
+
+    cls = type(error)
+    base: Any = next(base for base in cls.__mro__ if _is_builtin_exception(base))
+    _, arguments, *state = base.__reduce__(error)
+    attributes = dict(state[0] if state else {})
+    for ancestor in cls.__mro__:
+        for name, slot in vars(ancestor).items():
+            # AttributeError.obj may be a whole data frame, and is only there for suggestions.
+            is_slot = isinstance(slot, MemberDescriptorType) and not _is_builtin_exception(ancestor)
+            if is_slot and not name.startswith("__") and hasattr(error, name):
+                attributes[name] = getattr(error, name)
+    attributes.pop("obj" if isinstance(error, AttributeError) else "", None)
+    if isinstance(error, BaseExceptionGroup):
+        arguments = (error.message, list(error.exceptions))
+    else:
+        attributes["args"] = tuple(map(safe, error.args))
+        arguments = tuple(map(safe, arguments))
+    attributes = {name: safe(value) for name, value in attributes.items()}
+    attributes["__cause__"] = error.__cause__
+    attributes["__context__"] = error.__context__
+    attributes["__suppress_context__"] = error.__suppress_context__
+    state = [attributes, _frames(error.__traceback__)]
+    return _new_exception, (cls, base, arguments), state, None, None, _fill_exception
+
+
+def _is_builtin_exception(cls: type) -> bool:
+    import builtins
+
+    return issubclass(cls, BaseException) and getattr(builtins, cls.__name__, None) is cls
+
+
+def _frames(traceback: TracebackType | None) -> dict[str, Any] | None:
+    if (traceback := from_users_frame(traceback)) is None:
+        return None
+    from tblib import Traceback
+
+    # tblib nests a level for each frame, which a RecursionError's would overflow.
+    frames = []
+    node = Traceback(traceback)
+    while node:
+        frames.append(node)
+        node = node.tb_next
+    if len(frames) > 100:
+        frames[49].tb_next = frames[-50]
+    described: dict[str, Any] = frames[0].as_dict()
+    return described
+
+
+def _new_exception(cls: Any, base: Any, arguments: tuple[Any, ...]) -> Any:
+    try:
+        error = base.__new__(cls, *arguments)
+    except TypeError:  # a compiled class with a layout of its own
+        return cls(*arguments)
+    base.__init__(error, *arguments)
+    return error
+
+
+def _fill_exception(error: BaseException, state: list[Any]) -> None:
+    attributes, frames = state
+    for name, value in attributes.items():
+        try:
+            object.__setattr__(error, name, value)  # a frozen dataclass refuses setattr
+        except AttributeError:
+            vars(error)[name] = value
+    if frames:
+        from tblib import Traceback
+
+        error.with_traceback(_without_columns(Traceback.from_dict(frames).as_traceback()))
+
+
+def _without_columns(traceback: TracebackType | None) -> TracebackType | None:
+    """tblib's frames run stand-in code, whose columns would underline the wrong words."""
+    if traceback is None:
+        return None
+    rest = _without_columns(traceback.tb_next)
+    return TracebackType(rest, traceback.tb_frame, -1, traceback.tb_lineno)

@@ -1,0 +1,77 @@
+"""The objects that both ends of a loop have, so that pickles can refer to them.
+
+A class that came from the caller goes back as its address there. Sent by value, it would either
+arrive as a stranger to `isinstance` or overwrite the caller's own.
+"""
+
+import gc
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from parloop.transport.modules import Mirrors
+from parloop.transport.parcel import File
+
+
+class Ledger:
+    def __init__(self, is_forked: bool) -> None:
+        self.is_forked = is_forked
+        self.objects: dict[int, Any] = {}  # by their address in the caller
+        self.addresses: dict[int, int] = {}  # from id() here, for those the other end is sure of
+        self.inputs: dict[int, Any] = {}  # inherited too, but a body may change and return them
+        self.sent_globals: set[tuple[int, str]] = set()
+        self.unsendable_globals: set[tuple[int, str]] = set()
+        self.mirrors = Mirrors()
+        self._new_classes: dict[type, bool] = {}
+
+    def note(self, value: Any, address: int) -> None:
+        self.objects[address] = value
+        self.addresses[id(value)] = address
+
+    def note_inherited(self, values: Iterable[Any]) -> None:
+        for value in values:
+            self.note(value, id(value))
+
+    def existed_at_fork(self, cls: type) -> bool:
+        """A forked worker froze all that it inherited, which hides it from `gc.get_objects`."""
+        if cls not in self._new_classes:
+            self._new_classes[cls] = id(cls) in map(id, gc.get_objects())
+        return not self._new_classes[cls]
+
+
+class _Loading(threading.local):
+    """What the functions named in a pickle need to know about the `unpack` that calls them."""
+
+    ledger: Ledger
+    files: Sequence[File] = ()
+
+
+loading = _Loading()
+
+
+def known(address: int) -> Any:
+    ledger = loading.ledger
+    return ledger.objects[address] if address in ledger.objects else ledger.inputs[address]
+
+
+def noted(value: Any, address: int) -> Any:
+    loading.ledger.note(value, address)
+    return value
+
+
+def inherited_class(address: int, name: str) -> type:
+    """Find a class that has no importable name, and that no search of the body came across."""
+    objects = loading.ledger.objects
+    classes: list[type] = [object]
+    seen = set()
+    while address not in objects:
+        if not classes:
+            raise LookupError(f"the class {name} no longer exists in the caller")
+        cls = classes.pop()
+        if id(cls) == address and cls.__qualname__ == name:
+            objects[address] = cls
+        elif id(cls) not in seen:
+            seen.add(id(cls))
+            classes += type.__subclasses__(cls)
+    found: type = objects[address]
+    return found

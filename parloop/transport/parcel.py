@@ -1,0 +1,86 @@
+"""A pickle with its large buffers beside it, in a nameless file that the receiver maps.
+
+Such a file is written once however many workers read it, goes away with its last user, and does
+not depend on the size of /dev/shm.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import Final
+
+from parloop.transport import libc
+
+CAN_PASS_FILES: Final = os.name == "posix"
+LARGE_BUFFER: Final = 128 << 10
+_LARGE_PICKLE: Final = 4 << 20
+_ALIGNMENT: Final = 64
+_MOST_MAPPINGS: Final = 30_000  # Linux allows a process 65,530
+
+
+class File:
+    """A descriptor that is closed when the last reference to it goes."""
+
+    __slots__ = ("descriptor",)
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+
+    def __del__(self, close: object = os.close) -> None:  # at exit, `os` may be gone first
+        close(self.descriptor)  # type: ignore[operator]
+
+
+def nameless_file() -> File:
+    if hasattr(os, "memfd_create"):
+        return File(os.memfd_create("parloop"))
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return File(os.dup(file.fileno()))
+
+
+class Parcel:
+    """``sizes`` describes the last of ``files``. If ``data`` is empty, the pickle is there too."""
+
+    __slots__ = ("data", "files", "sizes")
+
+    def __init__(self, data: bytes, sizes: Sequence[int] = (), files: Sequence[File] = ()) -> None:
+        self.data = data
+        self.sizes = sizes
+        self.files = files
+
+    @classmethod
+    def of(cls, data: bytes, buffers: list[memoryview], files: list[File]) -> "Parcel":
+        if len(data) > _LARGE_PICKLE and CAN_PASS_FILES:
+            data, buffers = b"", [*buffers, memoryview(data)]
+        if not buffers:
+            return cls(data, (), files)
+        file = nameless_file()
+        sizes = [buffer.nbytes for buffer in buffers]
+        for buffer, offset in zip(buffers, _offsets(sizes)):
+            written = 0
+            while written < buffer.nbytes:  # one call writes 2 GB at most
+                part = buffer[written : written + (1 << 28)]
+                written += os.pwrite(file.descriptor, part, offset + written)
+        return cls(data, sizes, [*files, file])
+
+    @property
+    def size(self) -> int:
+        return len(self.data) + sum(self.sizes)
+
+    def open(self) -> tuple[bytes | memoryview, list[memoryview]]:
+        """The pickle and its buffers."""
+        if not self.sizes:
+            return self.data, []
+        offsets = _offsets(self.sizes)
+        memory = libc.map_privately(self.files[-1].descriptor, offsets[-1] + self.sizes[-1])
+        if len(libc.mapped_addresses) > _MOST_MAPPINGS:
+            memory = memoryview(bytearray(memory))
+        buffers = [memory[offset : offset + size] for offset, size in zip(offsets, self.sizes)]
+        return self.data or buffers.pop(), buffers
+
+
+def _offsets(sizes: Sequence[int]) -> list[int]:
+    offsets = [0]
+    for size in sizes[:-1]:
+        offsets.append(offsets[-1] + size + -size % _ALIGNMENT)
+    return offsets

@@ -1,0 +1,245 @@
+"""Turning objects into parcels and back. What goes by value depends on where it is going."""
+
+import enum
+import functools
+import io
+import pickle
+import sys
+import weakref
+from collections.abc import Callable
+from itertools import groupby
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any, Final
+
+from parloop.core.values import ATOMS, library_of
+from parloop.transport import definitions
+from parloop.transport.arrays import reduce_array, reduce_masked
+from parloop.transport.exceptions import reduce_exception
+from parloop.transport.generators import global_generator, global_generator_module
+from parloop.transport.ledger import Ledger, inherited_class, known, loading, noted
+from parloop.transport.modules import is_importable, is_users_module
+from parloop.transport.parcel import CAN_PASS_FILES, LARGE_BUFFER, File, Parcel
+
+GROUP_OF_GROUPBY: Final = type(next(groupby([0]))[1])
+CACHED_FUNCTION: Final = type(functools.cache(len))
+
+
+class To(enum.Enum):
+    EVERY_WORKER = enum.auto()  # the body: later pickles can refer to what this one defines
+    WORKER = enum.auto()
+    CALLER = enum.auto()
+    DISK = enum.auto()
+
+
+def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parcel:
+    stream = io.BytesIO()
+    buffers: list[memoryview] = []
+
+    def stays_in_stream(buffer: pickle.PickleBuffer) -> bool:
+        view = buffer.raw()
+        if view.nbytes < LARGE_BUFFER:
+            return True
+        buffers.append(view)
+        return False
+
+    pickler = _Pickler(stream, 5, buffer_callback=None if in_one_piece or not CAN_PASS_FILES else stays_in_stream)
+    pickler.ledger, pickler.to, pickler.files = ledger, to, []
+    pickler.dump(value)
+    if to is To.EVERY_WORKER:
+        pickler.commit()
+    if in_one_piece:
+        return Parcel(stream.getvalue())
+    return Parcel.of(stream.getvalue(), buffers, pickler.files)
+
+
+def unpack(parcel: Parcel, ledger: Ledger) -> Any:
+    data, buffers = parcel.open()
+    outer = vars(loading).copy()  # unpickling runs users' code, which may run a loop
+    loading.ledger, loading.files = ledger, parcel.files
+    try:
+        return pickle.loads(data, buffers=buffers)
+    finally:
+        vars(loading).clear()
+        vars(loading).update(outer)
+
+
+def pickling_error(value: Any, ledger: Ledger, to: To) -> Exception | None:
+    """Why this cannot be pickled, if it cannot. No large buffer is copied to find out."""
+    pickler = _Pickler(io.BytesIO(), 5, buffer_callback=lambda _: False)
+    pickler.ledger, pickler.to, pickler.files = ledger, to, []
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        return error
+    return None
+
+
+class _Pickler(pickle.Pickler):
+    ledger: Ledger
+    to: To
+    files: list[File]
+
+    def reducer_override(self, value: Any) -> Any:
+        """Called for all but the built-in scalars and containers."""
+        ledger = self.ledger
+        if id(value) in ledger.addresses:
+            if self.to is not To.DISK:
+                return known, (ledger.addresses[id(value)],)
+        elif id(value) in ledger.inputs and self.to is To.WORKER:
+            return known, (id(value),)
+        reducer = _reducer_for(type(value))
+        return reducer(self, value) if reducer else NotImplemented
+
+    @functools.cached_property
+    def outbound(self) -> bool:
+        return self.to is To.WORKER or self.to is To.EVERY_WORKER
+
+    @functools.cached_property
+    def mirrors_modules(self) -> bool:
+        return self.outbound and not self.ledger.is_forked
+
+    @functools.cached_property
+    def definitions(self) -> definitions.Definitions:
+        return definitions.Definitions(self.ledger, self.mirrors_modules)
+
+    @functools.cached_property
+    def defined(self) -> list[Any]:
+        return []
+
+    def commit(self) -> None:
+        self.ledger.note_inherited(self.defined)
+        self.ledger.sent_globals |= self.definitions.sent_globals
+
+    def goes_by_name(self, definition: Any) -> bool:
+        if self.mirrors_modules and is_users_module(definition.__module__):
+            return False
+        return is_importable(definition)
+
+    def address_for(self, value: Any) -> int | None:
+        """Enter an object into the ledger, if workers are to refer to it on the way back."""
+        if not self.outbound:
+            return None
+        self.defined.append(value)
+        self.ledger.objects[id(value)] = value
+        return id(value)
+
+    def reduce_function(self, function: FunctionType) -> Any:
+        if self.goes_by_name(function):
+            return NotImplemented
+        # Functions among the inputs are not entered: there may be no end to them.
+        address = self.address_for(function) if self.to is To.EVERY_WORKER else None
+        return self.definitions.function(function, address)
+
+    def reduce_class(self, cls: type) -> Any:
+        if self.goes_by_name(cls):
+            return NotImplemented
+        if not cls.__flags__ & _DEFINED_AT_RUN_TIME:
+            import cloudpickle
+
+            return cloudpickle.Pickler(io.BytesIO()).reducer_override(cls)
+        if self.to is To.DISK and id(cls) in self.ledger.addresses:
+            return _class_named, (cls.__module__, cls.__qualname__)
+        if self.to is To.CALLER and self.ledger.is_forked and self.ledger.existed_at_fork(cls):
+            return inherited_class, (id(cls), cls.__qualname__)
+        return definitions.reduce_class(cls, self.address_for(cls))
+
+    def reduce_sentinel(self, sentinel: object) -> Any:
+        address = self.address_for(sentinel)
+        return NotImplemented if address is None else (noted, (definitions.Lazy(object), address))
+
+    def reduce_cached(self, function: Any) -> Any:
+        by_name = hasattr(function, "__qualname__") and self.goes_by_name(function)
+        return NotImplemented if by_name else definitions.reduce_cached(function)
+
+    def reduce_exception(self, error: BaseException) -> Any:
+        return reduce_exception(error, self.can_travel)
+
+    def can_travel(self, value: Any) -> bool:
+        if type(value) in ATOMS or (type(value) is tuple and ATOMS.issuperset(map(type, value))):
+            return True
+        if id(value) in _being_tried:
+            return True  # it leads back to the exception that holds it
+        _being_tried.add(id(value))
+        try:
+            return pickling_error(value, self.ledger, self.to) is None
+        finally:
+            _being_tried.discard(id(value))
+
+    def reduce_array(self, array: Any) -> Any:
+        return reduce_array(array, self.files if self.outbound else None)
+
+    def reduce_generator(self, generator: Any) -> Any:
+        """A copy of a library's global generator would repeat its draws in every worker."""
+        module = global_generator_module(generator)
+        return (global_generator, (module,)) if module and self.outbound else NotImplemented
+
+    def reduce_stream(self, stream: Any) -> Any:
+        for name in "stdout", "stderr":
+            if stream is getattr(sys, name) or stream is getattr(sys, f"__{name}__"):
+                return getattr, (sys, name)
+        return NotImplemented
+
+
+_DEFINED_AT_RUN_TIME: Final = 1 << 9  # Py_TPFLAGS_HEAPTYPE
+_being_tried: Final[set[int]] = set()
+_Reducer = Callable[[_Pickler, Any], Any]
+_REDUCERS: Final[dict[type, _Reducer]] = {
+    FunctionType: _Pickler.reduce_function,
+    object: _Pickler.reduce_sentinel,
+    CACHED_FUNCTION: _Pickler.reduce_cached,
+    CellType: lambda _, cell: definitions.reduce_cell(cell),
+    MethodType: lambda _, method: (_bind_method, (method.__func__, method.__self__)),
+    GROUP_OF_GROUPBY: lambda _, group: (iter, (list(group),)),
+    # These three hold locks or weak references, and are common in classes and dispatchers.
+    functools.cached_property: lambda _, cached: (_cached_property, (cached.func, cached.attrname)),
+    weakref.WeakKeyDictionary: lambda _, weak: (type(weak), (dict(weak),)),
+    weakref.WeakValueDictionary: lambda _, weak: (type(weak), (dict(weak),)),
+}
+_PICKLE_COPES: Final = frozenset({range, slice, complex, type(len)})
+
+
+@functools.lru_cache(maxsize=512)
+def _reducer_for(cls: type) -> _Reducer | None:
+    if cls in _REDUCERS:
+        return _REDUCERS[cls]
+    if issubclass(cls, type):
+        return _Pickler.reduce_class
+    if issubclass(cls, BaseException):
+        return _Pickler.reduce_exception
+    if issubclass(cls, ModuleType):
+        return lambda pickler, module: pickler.definitions.module(module)
+    if issubclass(cls, io.IOBase):
+        return _Pickler.reduce_stream
+    library, name = library_of(cls), cls.__name__
+    if library == "numpy" and name in ("ndarray", "memmap"):
+        return _Pickler.reduce_array
+    if library == "numpy" and name == "MaskedArray":
+        return lambda _, array: reduce_masked(array)
+    if (library, name) in (("random", "Random"), ("numpy", "RandomState")):
+        return _Pickler.reduce_generator
+    # Importing cloudpickle takes longer than a small loop, so it waits for a type that needs it.
+    if library in ("builtins", "abc", "dataclasses", "typing", "_weakrefset"):
+        if cls in _PICKLE_COPES:
+            return None
+        import cloudpickle
+
+        if reducer := cloudpickle.Pickler.dispatch_table.get(cls):
+            return lambda _, value: reducer(value)
+    return None
+
+
+def _bind_method(function: Any, owner: Any) -> MethodType:
+    return MethodType(function, owner)
+
+
+def _cached_property(function: Any, name: str) -> Any:
+    cached = functools.cached_property(function)
+    cached.attrname = name
+    return cached
+
+
+def _class_named(module: str, name: str) -> type:
+    for value in loading.ledger.objects.values():
+        if isinstance(value, type) and (value.__module__, value.__qualname__) == (module, name):
+            return value
+    raise LookupError(f"the body no longer uses the class {name}")

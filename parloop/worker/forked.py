@@ -1,0 +1,56 @@
+"""The life of a forked worker, which has the job and the inputs from the start."""
+
+import gc
+import io
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from parloop.core.board import Board
+from parloop.transport.channel import Channel
+from parloop.transport.ledger import Ledger
+from parloop.worker import identity, native_threads
+from parloop.worker.inheritance import disown_descriptors, disown_signals
+from parloop.worker.job import Job
+from parloop.worker.lifeline import die_with_caller
+from parloop.worker.random_streams import reseed_globals
+from parloop.worker.server import Server
+
+
+class Inheritance(NamedTuple):
+    """Prepared once in the caller: whatever a child does costs it a page fault for each touch."""
+
+    job: Job
+    tables: Sequence[Any]
+    ledger: Ledger
+    boards: list[Board]
+    pools: list[Any]
+    thread_cap: int
+    variables: dict[str, str]
+
+    def serve(self, index: int, connection: socket.socket, lifeline: int) -> NoReturn:
+        """Never returns, since the stack below belongs to the caller's program."""
+        try:
+            gc.freeze()  # a collection would copy every inherited page, and run its finalisers
+            die_with_caller(lifeline)
+            consoles = sys.stdout, sys.stderr
+            server = Server(Channel(connection), self.boards[index])
+            server.job, server.tables, server.ledger = self.job, self.tables, self.ledger
+            server.relay.take_over_display(start_shell=False)
+            disown_descriptors(keep=(connection.fileno(),))
+            disown_signals()
+            os.environ.update(self.variables)
+            native_threads.cap_after_fork(self.pools, self.thread_cap)
+            reseed_globals()
+            identity.become(identity.Worker(index, len(self.boards), {}))
+            server.serve()
+            for console in consoles:  # the body may hold on to one from before the fork
+                if type(console) is io.TextIOWrapper:
+                    console.flush()
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+            os._exit(1)
+        finally:
+            os._exit(0)

@@ -1,0 +1,33 @@
+"""Which worker a body is running in."""
+
+import threading
+from typing import Any, NamedTuple
+
+
+class Worker(NamedTuple):
+    id: int
+    count: int  # type: ignore[assignment]  # hides tuple.count, which nobody wants here
+    store: dict[str, Any]
+
+
+_CALLER = Worker(0, 1, {})
+_process = _CALLER
+_thread = threading.local()
+
+
+def worker() -> Worker:
+    """The running worker's ``id``, the ``count`` of workers, and a ``store`` that lasts with it.
+
+    Under `.do`, and outside any loop, the caller is worker 0 of 1.
+    """
+    return getattr(_thread, "worker", None) or _process
+
+
+def is_in_worker() -> bool:
+    return worker() is not _CALLER
+
+
+def become(identity: Worker) -> None:
+    """Make this whole process a worker, with any threads that the body starts."""
+    global _process
+    _process, _thread.worker = identity, None

@@ -1,0 +1,170 @@
+"""What every worker of a loop needs to know, and the per-iteration options around the body."""
+
+import signal
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any, Final, NamedTuple
+
+from parloop.core.binding import Binding
+from parloop.core.board import ATTEMPT, DEADLINE, POSITION
+from parloop.core.interrupts import interruptible, may_interrupt
+from parloop.core.regroup import Rule
+from parloop.core.values import MISSING
+from parloop.worker.random_streams import RandomStreams
+
+Call = Callable[..., Any]
+_CLEAN_UP_NANOSECONDS: Final = 1_000_000_000
+
+
+class Retries(NamedTuple):
+    limit: int
+    wait: float
+    on: type[BaseException] | tuple[type[BaseException], ...]
+
+
+class Job(NamedTuple):
+    body: Call
+    binding: Binding
+    setup: dict[str, Callable[[], Any]]
+    globals: list[tuple[Any, str, Any]]  # a function, and a name and value for its module
+    streams: RandomStreams | None
+    retries: Retries | None
+    timeout: float | None
+    rule: Rule | None
+    stops_at_failure: bool
+    is_awaited: bool  # results are streamed or stored, so they should not linger in a worker
+    is_bounded: bool  # the caller means to hold few results at a time
+    displays: bool  # the body may show rich output in the caller's notebook
+
+    @interruptible
+    def open(self, cells: Any, exits: ExitStack, seeds_globals: bool = True) -> Call:
+        """Run `.setup`, and give a function of a row. Options that are not in use add nothing."""
+        for function, name, value in self.globals:
+            namespace = function.__globals__
+            exits.callback(_assign, namespace, name, namespace.get(name, MISSING))
+            namespace[name] = value
+        extras = [_enter(name, factory, exits) for name, factory in self.setup.items()]
+        call = self.binding.adapt(self.body, extras)
+        if self.streams:
+            call = _seeded(call, self.streams.starter(seeds_globals), cells)
+        if self.timeout:
+            call = _Timed(call, self.timeout, cells, exits).call
+        if self.retries and self.retries.limit:
+            call = _retried(call, self.retries, cells)
+        return call
+
+
+@interruptible
+def run_rows(
+    call: Call, width: int, rows: Iterable[Any], start: int, cells: Any, results: list[Any]
+) -> tuple[BaseException, Any] | None:
+    """The innermost loop. It ends early at a flag (see `board`), or with an error and its row."""
+    if width == 1:
+        for cells[0], row in enumerate(rows, start):
+            if cells[1]:
+                break
+            try:
+                results.append(call(row))
+            except BaseException as error:
+                return error, row
+    else:
+        for cells[0], row in enumerate(rows, start):
+            if cells[1]:
+                break
+            try:
+                results.append(call(*row))
+            except BaseException as error:
+                return error, row
+    return None
+
+
+def timeout_error(seconds: float) -> TimeoutError:
+    return TimeoutError(f"The iteration ran for longer than .timeout({seconds:g}) allows.")
+
+
+def _assign(namespace: dict[str, Any], name: str, value: Any) -> None:
+    if value is MISSING:
+        namespace.pop(name, None)
+    else:
+        namespace[name] = value
+
+
+def _enter(name: str, factory: Callable[[], Any], exits: ExitStack) -> Any:
+    try:
+        value = factory()
+        return exits.enter_context(value) if hasattr(type(value), "__exit__") else value
+    except Exception as error:
+        error.add_note(f"Raised by .setup({name}=...).")
+        raise
+
+
+def _seeded(call: Call, start_streams: Callable[[int], None], cells: Any) -> Call:
+    def seeded(*row: Any) -> Any:
+        start_streams(cells[POSITION])
+        return call(*row)
+
+    return seeded
+
+
+def _retried(call: Call, retries: Retries, cells: Any) -> Call:
+    def retried(*row: Any) -> Any:
+        try:
+            while True:
+                if attempt := cells[ATTEMPT]:  # also those used up in a worker that was killed
+                    time.sleep(retries.wait * 2 ** (attempt - 1))
+                try:
+                    return call(*row)
+                except retries.on:
+                    if attempt >= retries.limit:
+                        raise
+                cells[ATTEMPT] = attempt + 1
+        finally:
+            cells[ATTEMPT] = 0
+
+    return retried
+
+
+class _Expired(BaseException):
+    """Not an Exception, so that the body's own handlers let it through."""
+
+
+class _Timed:
+    """An alarm ends Python code and system calls. For the rest, the caller watches DEADLINE."""
+
+    def __init__(self, call: Call, seconds: float, cells: Any, exits: ExitStack) -> None:
+        self._call = call
+        self._seconds = seconds
+        self._cells = cells
+        self._expired = False
+        if hasattr(signal, "setitimer"):
+            exits.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, self._ring))
+
+    def call(self, *row: Any) -> Any:
+        self._expired = False
+        traceback = None
+        try:
+            try:
+                self._set_alarm(self._seconds)
+                result = self._call(*row)
+            finally:
+                self._set_alarm(0)
+            if not self._expired:
+                return result
+        except _Expired as expired:
+            self._set_alarm(0)
+            traceback = expired.__traceback__
+        raise timeout_error(self._seconds).with_traceback(traceback)
+
+    def _set_alarm(self, seconds: float) -> None:
+        self._cells[DEADLINE] = time.monotonic_ns() + int(seconds * 1e9) if seconds else 0
+        if hasattr(signal, "setitimer"):
+            signal.setitimer(signal.ITIMER_REAL, seconds, 0.02)
+
+    def _ring(self, number: int, frame: FrameType | None) -> None:
+        if self._cells[DEADLINE] and not self._expired and may_interrupt(frame):
+            self._expired = True
+            self._cells[DEADLINE] = time.monotonic_ns() + _CLEAN_UP_NANOSECONDS
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise _Expired

@@ -1,0 +1,129 @@
+"""The life of a lasting worker, which serves one loop after another."""
+
+import gc
+import importlib
+import logging  # noqa: F401  # so that the relay takes it over before any body uses it
+import multiprocessing
+import pickle
+import selectors
+import signal
+import socket
+import sys
+from typing import Final
+
+from parloop.core import board
+from parloop.core.board import POSITION, Board
+from parloop.core.messages import STARTING
+from parloop.transport import libc
+from parloop.transport.channel import Channel, Message
+from parloop.transport.ledger import Ledger
+from parloop.transport.modules import is_users_module
+from parloop.transport.pickling import unpack
+from parloop.transport.shared import Segment
+from parloop.worker import identity, settings
+from parloop.worker.job import Job
+from parloop.worker.lifeline import die_with_caller
+from parloop.worker.random_streams import reseed_globals
+from parloop.worker.server import JOB, SETTINGS, Server
+
+_IDLE_SECONDS_BEFORE_TIDYING: Final = 0.25
+_LARGE_JOB_BYTES: Final = 8 << 20
+
+
+def main(connection: socket.socket) -> None:
+    connection.setblocking(True)
+    connection.set_inheritable(False)
+    channel = Channel(connection)
+    messages: list[Message] = []
+    while not messages:
+        try:
+            messages = channel.receive()
+        except EOFError:
+            return
+    _, index, count, welcome = messages[0]
+    memory_name, variables = pickle.loads(welcome.data)
+    memory = Segment.open(count * board.SIZE, memory_name or welcome.files[0])
+    die_with_caller(None if memory_name else welcome.files[1].descriptor)
+    multiprocessing.current_process().daemon = False  # a body may start processes of its own
+    settings.overriding_variables.update(variables)
+    own_board = Board(memoryview(memory)[index * board.SIZE :][: board.SIZE])
+    server = _LastingServer(channel, own_board, index, messages[1:])
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    server.serve()
+
+
+class _LastingServer(Server):
+    def __init__(self, channel: Channel, board: Board, index: int, early: list[Message]) -> None:
+        super().__init__(channel, board)
+        self._index = index
+        self._early = early
+        self._store: dict[str, object] = {}
+        self._settings = settings.Settings()
+        self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
+        self._selector.register(channel.socket, selectors.EVENT_READ)
+        self._job_bytes = 0
+        self._modules: set[str] = set(sys.modules)
+        self._is_untidy = False
+
+    def receive(self) -> list[Message]:
+        if self._early:
+            early, self._early = self._early, []
+            return early
+        if self._is_untidy and not self._selector.select(_IDLE_SECONDS_BEFORE_TIDYING):
+            self._tidy()
+        return super().receive()
+
+    def handle(self, message: Message) -> None:
+        if message.type == SETTINGS:
+            self._settings.wanted = pickle.loads(message.parcel.data)
+            importlib.invalidate_caches()
+        elif message.type == JOB:
+            self._load_job(message)
+        else:
+            super().handle(message)
+
+    def _load_job(self, message: Message) -> None:
+        self.board.cells[POSITION] = STARTING
+        self._is_untidy = False
+        self._job_bytes = message.parcel.size
+        identity.become(identity.Worker(self._index, message.first, self._store))
+        self._settings.apply_before_loading()
+        self.relay.attach()
+        if message.second:
+            self.relay.take_over_display(start_shell=True)
+        self.ledger = Ledger(is_forked=False)
+        try:
+            *fields, self.ledger.inputs = unpack(message.parcel, self.ledger)
+            self.job = Job(*fields)
+        except Exception as error:
+            error.add_note("Raised while a worker was loading the body and what it captures.")
+            raise
+        self._settings.apply_after_loading()
+
+    def end_loop(self) -> None:
+        try:
+            super().end_loop()
+        finally:
+            self.ledger.mirrors.remove()
+            if len(sys.modules) != len(self._modules):
+                self._forget_users_modules()
+            reseed_globals()  # the body may have seeded them, in every worker alike
+        self.ledger = Ledger(is_forked=False)
+        vars(self).pop("job", None)
+        self._is_untidy = True
+        if self._job_bytes > _LARGE_JOB_BYTES:
+            self._tidy()
+
+    def _forget_users_modules(self) -> None:
+        """Those that a body imported by itself may be edited before the next loop."""
+        new = [name for name in sys.modules.keys() - self._modules if is_users_module(name)]
+        for name in new:
+            if getattr(sys.modules[name], "__file__", None):
+                del sys.modules[name]
+        self._modules = set(sys.modules)
+
+    def _tidy(self) -> None:
+        self._is_untidy = False
+        gc.collect()  # a function and its globals form a cycle
+        libc.release_freed_memory()

@@ -1,0 +1,153 @@
+"""One random stream per iteration, which depends only on a key and the iteration's number."""
+
+import os
+import struct
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from parloop.core.values import is_instance
+from parloop.transport.generators import GLOBAL_GENERATOR_MODULES, global_generator
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+
+class _Current(threading.local):
+    key: bytes | None = None  # of the running iteration, in a seeded loop
+    generator: Any = None
+
+
+_current = _Current()
+
+
+def rng() -> "Generator":
+    """The running iteration's own NumPy generator. It is reproducible in a loop with `.seed`."""
+    if _current.generator is None:
+        from numpy.random import default_rng
+
+        _current.generator = default_rng(_current.key and int.from_bytes(_current.key))
+    generator: Generator = _current.generator
+    return generator
+
+
+def reseed_globals() -> None:
+    """Part company with the process that this one was forked from, or with an earlier loop."""
+    _current.key = _current.generator = None
+    for module in GLOBAL_GENERATOR_MODULES:
+        if module in sys.modules:
+            _seeder(global_generator(module))(os.urandom(32))
+
+
+class RandomStreams(NamedTuple):
+    seed: int | None
+    captured: list[tuple[Any, bytes]]  # each generator with its key
+
+    @classmethod
+    def derive(cls, seed: int | None, generators: Iterable[Any]) -> "RandomStreams":
+        """Draw a key from each generator, which also moves it on for whoever uses it next."""
+        sources = {id(source): source for source in map(source_of, generators)}
+        if seed is not None:
+            for module in GLOBAL_GENERATOR_MODULES:
+                sources.pop(id(global_generator(module)), None)
+        return cls(seed, [(source, _draw_key(source)) for source in sources.values()])
+
+    def generators(self, with_globals: bool = True) -> list[tuple[Any, bytes]]:
+        modules = GLOBAL_GENERATOR_MODULES if self.seed is not None and with_globals else ()
+        seeded = [(global_generator(name), f"{name} {self.seed}".encode()) for name in modules]
+        return [*self.captured, *seeded]
+
+    def starter(self, with_globals: bool = True) -> Callable[[int], None]:
+        """A function that puts every generator at the start of an iteration's stream."""
+        from hashlib import blake2s
+
+        seeders = [(_seeder(source), key) for source, key in self.generators(with_globals)]
+        own_key = None if self.seed is None else f"parloop {self.seed}".encode()
+
+        def start(index: int) -> None:
+            number = index.to_bytes(8)
+            for seeder, key in seeders:
+                seeder(blake2s(key + number).digest())
+            if own_key:
+                _current.key, _current.generator = blake2s(own_key + number).digest(), None
+
+        return start
+
+
+class SavedStates:
+    """Generators as they were, for a loop that runs in the process that owns them."""
+
+    def __init__(self, generators: Iterable[Any]) -> None:
+        self._own = (_current.key, _current.generator)
+        self._states = [(source, state_of(source)) for source in map(source_of, generators)]
+
+    def restore(self) -> None:
+        _current.key, _current.generator = self._own
+        for source, state in self._states:
+            if is_instance(source, "random", "Random"):
+                source.setstate(state)
+            else:
+                source.__setstate__(state)
+
+
+def source_of(generator: Any) -> Any:
+    """Several Generator objects may draw from one BitGenerator."""
+    return getattr(generator, "bit_generator", generator)
+
+
+def state_of(source: Any) -> Any:
+    return source.getstate() if is_instance(source, "random", "Random") else source.__getstate__()
+
+
+def _draw_key(source: Any) -> bytes:
+    if is_instance(source, "random", "Random"):
+        return bytes(source.randbytes(32))
+    is_legacy = is_instance(source, "numpy.random", "RandomState")
+    return bytes(source.bytes(32) if is_legacy else source.random_raw(4).astype("<u8").tobytes())
+
+
+def _seeder(source: Any) -> Callable[[bytes], None]:
+    if is_instance(source, "random", "Random"):
+        return lambda key: source.seed(int.from_bytes(key))
+    if is_instance(source, "numpy.random", "RandomState"):
+        name = source.get_state(legacy=False)["bit_generator"]
+        if name == "MT19937":
+            return lambda key: source.seed(struct.unpack("<8I", key))
+        return lambda key: source.set_state({**_state(name, key), "has_gauss": 0, "gauss": 0.0})
+    return partial(_seed_bit_generator, source, type(source).__name__, _seed_sequence_class())
+
+
+def _seed_bit_generator(source: Any, name: str, sequence_class: Any, key: bytes) -> None:
+    # `spawn`, which SciPy calls too, takes no notice of the state: it needs a sequence of its own.
+    source.__setstate__((_state(name, key), sequence_class(key)))
+
+
+def _state(name: str, key: bytes) -> Any:
+    if name in ("PCG64", "PCG64DXSM"):  # ten times as fast as seeding a new one
+        state = {"state": int.from_bytes(key[:16]), "inc": int.from_bytes(key[16:]) | 1}
+        return {"bit_generator": name, "state": state, "has_uint32": 0, "uinteger": 0}
+    return getattr(sys.modules["numpy.random"], name)(int.from_bytes(key)).state
+
+
+class _LazySeedSequence:
+    """A SeedSequence takes 10 microseconds to make, and few iterations ask for theirs."""
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        self._sequence: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        if self._sequence is None:
+            self._sequence = sys.modules["numpy.random"].SeedSequence(int.from_bytes(self._key))
+        return getattr(self._sequence, name)
+
+    def __reduce__(self) -> Any:
+        return self.__getattr__("__reduce__")()
+
+
+def _seed_sequence_class() -> Any:
+    from numpy.random.bit_generator import ISpawnableSeedSequence
+
+    return ISpawnableSeedSequence.register(_LazySeedSequence)

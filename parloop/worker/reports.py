@@ -1,0 +1,41 @@
+"""Packing outcomes for the caller, including those that cannot be pickled."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from parloop.core.errors import TransferError
+from parloop.core.messages import FAILED, RESULTS, Piece
+from parloop.core.values import brief, name_range
+from parloop.transport.ledger import Ledger
+from parloop.transport.parcel import Parcel
+from parloop.transport.pickling import To, pack, pickling_error
+
+
+def pack_report(
+    pieces: list[Piece], details: tuple[Any, ...], ledger: Ledger, in_one_piece: bool = False
+) -> Parcel:
+    try:
+        return pack((pieces, *details), ledger, To.CALLER, in_one_piece)
+    except Exception:
+        pieces = [part for piece in pieces for part in _sendable(piece, ledger)]
+        return pack((pieces, *details), ledger, To.CALLER, in_one_piece)
+
+
+def _sendable(piece: Piece, ledger: Ledger) -> Iterator[Piece]:
+    start, stop, kind, value = piece
+    problem = pickling_error(value, ledger, To.CALLER)
+    if problem is None:
+        yield piece
+    elif kind is RESULTS and stop - start > 1:
+        middle = (stop - start) // 2
+        yield from _sendable((start, start + middle, kind, value[:middle]), ledger)
+        yield from _sendable((start + middle, stop, kind, value[middle:]), ledger)
+    else:
+        error = TransferError(
+            f"{brief(value[0] if kind is RESULTS else value)}, from {name_range(start, stop)}, "
+            f"cannot be sent to the caller: {problem}. Return plain data instead, such as a list "
+            "for a generator or a path for an open file."
+        )
+        if stop - start > 1:
+            raise error
+        yield start, stop, FAILED, error

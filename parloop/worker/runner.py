@@ -1,0 +1,165 @@
+"""Running chunks, and reporting on them as they go.
+
+A chunk is run in slices of about half a millisecond. Between slices, results are reduced while
+they are still in the processor's cache, and sent once enough time or bytes have gathered.
+"""
+
+import threading
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any, Final
+
+from parloop.core.board import ATTEMPT, PAUSE, POSITION, REACHED, RECALL, Board
+from parloop.core.errors import ParloopError
+from parloop.core.messages import BETWEEN, FAILED, Chunk, Piece
+from parloop.core.regroup import Regrouper
+from parloop.core.values import ATOMS
+from parloop.worker.job import Call, Job, run_rows
+from parloop.worker.ticker import Ticker
+
+_SLICE_SECONDS: Final = 0.0005
+_REPORT_SECONDS: Final = 0.03
+_REPORT_SECONDS_FOR_TOTALS: Final = 0.4
+_REPORT_BYTES: Final = 2 << 20
+_BOUNDED_CHUNK_BYTES: Final = 16 << 20
+_FEW_NUMBERS: Final = 16  # cheaper to send than to total
+
+# Sends (start, stop, pieces, whether the chunk is over, seconds in the body); gives the bytes sent.
+Send = Callable[[int, int, list[Piece], bool, float], int]
+
+
+class Cancelled(BaseException):
+    """Raised in a running iteration when its loop is stopped."""
+
+
+class Runner:
+    def __init__(self, job: Job, call: Call, board: Board, send: Send, ticker: Ticker) -> None:
+        self._job = job
+        self._call = call
+        self._board = board
+        self._send = send
+        self._ticker = ticker
+        self._regrouper = Regrouper(job.rule)
+        self._results: list[Any] = []
+        self._bookkeeping = threading.Lock()  # free only while the body runs
+        self._never_twice = job.retries is not None and job.retries.limit == 0
+        self._interval = _REPORT_SECONDS_FOR_TOTALS if job.rule else _REPORT_SECONDS
+        self._step = 1
+        self._bytes_per_result = 0.0
+        self._failed_at: int | None = None
+
+    def run(self, chunk: Chunk) -> None:
+        job, flags = self._job, self._board.flags
+        self._chunk = chunk
+        self._reported = self._position = chunk.start
+        self._reported_at = perf_counter()
+        self._seconds, self._sent = 0.0, 0
+        self._board.cells[ATTEMPT] = chunk.attempt
+        with self._bookkeeping:
+            try:
+                while self._position < chunk.stop and not flags[RECALL]:
+                    if self._failed_at is not None and self._failed_at < self._position:
+                        break
+                    if job.is_bounded and self._sent > _BOUNDED_CHUNK_BYTES:
+                        break
+                    seconds = self._run_slice()
+                    if self._position < chunk.stop and self._is_report_due(seconds):
+                        self._report(last=False)
+            finally:
+                self._ticker.action = None
+            self._report(last=True)
+
+    def _run_slice(self) -> float:
+        job, cells, step, start = self._job, self._board.cells, self._step, self._position
+        stop = min(self._chunk.stop, start + step - start % step)  # aligned with the tree of sums
+        if stop - start > 4 or (job.is_awaited and len(self._chunk) > 1):
+            self._ticker.start(self._tick)
+        rows = self._chunk.rows(start, stop)
+        self._board.flags[PAUSE] = 0
+        began = perf_counter()
+        self._bookkeeping.release()
+        try:
+            failure = run_rows(self._call, job.binding.width, rows, start, cells, self._results)
+        except Cancelled as cancelled:
+            failure = (cancelled, None)
+        finally:
+            self._bookkeeping.acquire()
+        seconds = perf_counter() - began
+        self._seconds += seconds
+        cells[REACHED] = self._position + len(self._results) + (failure is not None)
+        cells[POSITION] = BETWEEN
+        # A large result is folded as it is made; so is one that may be a buffer in reuse.
+        folds_objects = job.rule and self._results and _is_mutable(self._results[-1])
+        self._gather_results()
+        if failure:
+            self._fail(failure[0])
+        elif self._position < stop and not cells[1]:
+            raise ParloopError("An input became shorter while the loop was running.")
+        if folds_objects or self._never_twice:
+            self._step = 1
+        else:
+            fits = (self._position - start) * _SLICE_SECONDS / (seconds + 1e-7)
+            fits = min(fits, 8 * step, _REPORT_BYTES / (self._bytes_per_result + 1))
+            self._step = 1 << int(fits).bit_length() >> 1 or 1
+        return seconds
+
+    def _gather_results(self) -> None:
+        values = self._results[:]
+        del self._results[: len(values)]  # the body may be adding more, if this is the ticker
+        start, stop = self._position, self._position + len(values)
+        self._position = stop
+        if not values:
+            return
+        cuts = self._chunk.cuts_of(start, stop) if self._chunk.cuts else ()
+        is_cheap = type(values[0]) in (int, float) and len(values) < _FEW_NUMBERS * (len(cuts) + 1)
+        if self._job.rule is None or is_cheap:
+            self._regrouper.keep((start, stop, None, values))
+            return
+        for first, end in zip((start, *cuts), (*cuts, stop)):
+            if first < end:
+                self._regrouper.add(first, values[first - start : end - start])
+            if end < stop:
+                self._regrouper.seal()
+
+    def _fail(self, error: BaseException) -> None:
+        index = self._position
+        if isinstance(error, Cancelled):
+            self._failed_at = -1
+            return
+        self._regrouper.keep((index, index + 1, FAILED, error))
+        self._position += 1
+        if self._job.stops_at_failure or not isinstance(error, Exception):
+            self._failed_at = index
+
+    def _is_report_due(self, slice_seconds: float) -> bool:
+        """Looks one slice ahead, so that no result waits behind a slow iteration."""
+        held = self._position - self._reported
+        if not held or self._never_twice or held * self._bytes_per_result > _REPORT_BYTES:
+            return held > 0
+        return perf_counter() + slice_seconds - self._reported_at > self._interval
+
+    def _report(self, last: bool) -> None:
+        pieces = self._regrouper.take()
+        size = self._send(self._reported, self._position, pieces, last, self._seconds)
+        if results := sum(stop - start for start, stop, kind, _ in pieces if kind is None):
+            self._bytes_per_result = size / (self._position - self._reported or results)
+        else:
+            self._bytes_per_result = 0.0
+        self._sent += size
+        self._reported, self._reported_at, self._seconds = self._position, perf_counter(), 0.0
+
+    def _tick(self) -> None:
+        """End the running slice. If the last tick could not, send what is stuck behind it."""
+        if self._bookkeeping.acquire(blocking=False):
+            try:
+                if self._board.flags[PAUSE] and self._job.rule is None and self._ticker.action:
+                    self._gather_results()
+                    if self._position > self._reported:
+                        self._report(last=False)
+                self._board.flags[PAUSE] = 1
+            finally:
+                self._bookkeeping.release()
+
+
+def _is_mutable(value: object) -> bool:
+    return type(value) not in ATOMS and type(value).__hash__ is None

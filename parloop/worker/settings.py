@@ -1,0 +1,250 @@
+"""The caller's process-wide settings, kept current in a lasting worker."""
+
+import os
+import pickle
+import sys
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import import_module
+from typing import Any, Final, NamedTuple
+
+from parloop.core.errors import TransferError
+
+
+class Setting(NamedTuple):
+    module: str  # nothing is read before this is imported, or applied before the worker does so
+    read: Callable[[Any], Any]  # cheaply, as a value that later changes do not affect
+    apply: Callable[[Any, Any], None]
+
+
+def _read_environment(module: Any) -> Any:
+    return module.environ._data.copy()  # the public copy decodes each entry, at 30 times the cost
+
+
+def _apply_environment(module: Any, encoded: dict[Any, Any]) -> None:
+    wanted = {os.fsdecode(name): os.fsdecode(value) for name, value in encoded.items()}
+    wanted |= overriding_variables
+    for name in os.environ.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted.items() - os.environ.items())
+    if hasattr(time, "tzset"):
+        time.tzset()
+
+
+def _read_directory(module: Any) -> str | None:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return None
+
+
+def _apply_directory(module: Any, directory: str | None) -> None:
+    if directory and os.path.isdir(directory):  # on another host, it may not be
+        os.chdir(directory)
+
+
+def _read_interpreter(module: Any) -> Any:
+    return sys.path[:], sys.argv[:], sys.getrecursionlimit(), sys.get_int_max_str_digits()
+
+
+def _apply_interpreter(module: Any, value: Any) -> None:
+    sys.path[:], sys.argv[:], depth, digits = value
+    sys.setrecursionlimit(depth)
+    sys.set_int_max_str_digits(digits)
+
+
+class _Named(type):
+    """Matches a warning class by name, so that a filter need not import its library."""
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return any((c.__module__, c.__qualname__) == cls.target for c in other.__mro__)  # type: ignore[attr-defined]
+
+
+@cache
+def _stand_in(module: str, name: str) -> type:
+    return _Named(name, (Warning,), {"target": (module, name)})
+
+
+class _Filters(list[Any]):
+    def __reduce__(self) -> Any:
+        named = [(*f[:2], (f[2].__module__, f[2].__qualname__), *f[3:]) for f in self]
+        return list, (named,)
+
+
+def _apply_filters(module: Any, filters: list[Any]) -> None:
+    warnings.resetwarnings()
+    module.filters[:] = [(*f[:2], _stand_in(*f[2]), *f[3:]) for f in filters]
+
+
+def _read_levels(logging: Any) -> Any:
+    loggers = list(logging.root.manager.loggerDict.items())
+    levels = {name: logger.level for name, logger in loggers if getattr(logger, "level", 0)}
+    return logging.root.level, logging.root.manager.disable, levels
+
+
+def _apply_levels(logging: Any, value: Any) -> None:
+    root_level, disabled, levels = value
+    for name in _read_levels(logging)[2].keys() | levels.keys():
+        logging.getLogger(name).setLevel(levels.get(name, 0))
+    logging.root.setLevel(root_level)
+    logging.disable(disabled)
+
+
+def _read_decimal(decimal: Any) -> Any:
+    c = decimal.getcontext()
+    traps = [trap for trap, is_on in c.traps.items() if is_on]
+    return c.prec, c.rounding, c.Emin, c.Emax, c.capitals, c.clamp, [], traps
+
+
+def _apply_numpy(numpy: Any, value: Any) -> None:
+    errors, handler, printing = value
+    numpy.seterr(**errors)
+    numpy.seterrcall(handler)
+    numpy.set_printoptions(**printing)
+
+
+def _read_pandas(pandas: Any) -> dict[str, Any]:
+    def flatten(prefix: str, tree: dict[str, Any]) -> None:
+        for name, value in tree.items():
+            if type(value) is dict:
+                flatten(f"{prefix}{name}.", value)
+            else:
+                options[prefix + name] = value
+
+    options: dict[str, Any] = {}
+    flatten("", pandas.options.d)  # pandas has no public way to list its options' values
+    return options
+
+
+def _apply_pandas(pandas: Any, options: dict[str, Any]) -> None:
+    with warnings.catch_warnings(action="ignore"):  # the caller has had any deprecation notice
+        for name, value in _read_pandas(pandas).items():
+            if options.get(name, value) != value:
+                pandas.set_option(name, options[name])
+
+
+def _read_matplotlib(matplotlib: Any) -> dict[str, Any]:
+    style = dict(dict.items(matplotlib.rcParams))  # asking for "backend" would start one
+    if not isinstance(style.get("backend"), str):
+        style.pop("backend", None)
+    return style
+
+
+def _apply_matplotlib(matplotlib: Any, style: dict[str, Any]) -> None:
+    current = _read_matplotlib(matplotlib)
+    matplotlib.rcParams.update({k: v for k, v in style.items() if current.get(k) != v})
+
+
+# The first ones are needed to load the body; the others are applied after its imports.
+_BEFORE_LOADING: Final = 3
+SETTINGS: Final[dict[str, Setting]] = {
+    "environment": Setting("os", _read_environment, _apply_environment),
+    "working directory": Setting("os", _read_directory, _apply_directory),
+    "interpreter settings": Setting("sys", _read_interpreter, _apply_interpreter),
+    "warning filters": Setting("warnings", lambda m: _Filters(m.filters), _apply_filters),
+    "logging levels": Setting("logging", _read_levels, _apply_levels),
+    "locale": Setting(
+        "locale", lambda m: m.setlocale(m.LC_ALL), lambda m, name: m.setlocale(m.LC_ALL, name)
+    ),
+    "decimal context": Setting(
+        "decimal", _read_decimal, lambda m, fields: m.setcontext(m.Context(*fields))
+    ),
+    "NumPy settings": Setting(
+        "numpy", lambda m: (m.geterr(), m.geterrcall(), m.get_printoptions()), _apply_numpy
+    ),
+    "SciPy error settings": Setting(
+        "scipy.special", lambda m: m.geterr(), lambda m, errors: m.seterr(**errors)
+    ),
+    "pandas options": Setting("pandas", _read_pandas, _apply_pandas),
+    "scikit-learn configuration": Setting(
+        "sklearn", lambda m: m.get_config(), lambda m, config: m.set_config(**config)
+    ),
+    "matplotlib style": Setting("matplotlib", _read_matplotlib, _apply_matplotlib),
+}
+_NAMES: Final = list(SETTINGS)
+overriding_variables: Final[dict[str, str]] = {}  # a worker's own, over those of the caller
+
+Snapshot = dict[str, bytes]
+
+
+def _read(name: str) -> Any:
+    module = sys.modules.get(SETTINGS[name].module)
+    try:
+        return module and SETTINGS[name].read(module)
+    except AttributeError:
+        if getattr(getattr(module, "__spec__", None), "_initializing", False):
+            return None  # another thread is importing it
+        raise
+
+
+_latest: tuple[list[Any], Snapshot] = ([], {})
+
+
+def take_snapshot() -> Snapshot:
+    """In the caller. It gives the very same object as last time if nothing has changed."""
+    global _latest
+    values = [_read(name) for name in _NAMES]
+    latest = _latest
+    if values != latest[0]:
+        snapshot = {name: _dump(name, v) for name, v in zip(_NAMES, values) if v is not None}
+        latest = _latest = (values, snapshot)
+    return latest[1]
+
+
+def _dump(name: str, value: Any) -> bytes:
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise TransferError(f"The {name} cannot be sent to the workers: {error}.") from error
+
+
+class Settings:
+    """In a worker. It is also an import hook, for libraries that a body imports as it runs."""
+
+    def __init__(self) -> None:
+        self.wanted: Mapping[str, bytes] = {}
+        self._applied: dict[str, tuple[bytes, Any]] = {}
+        self._importing: set[str] = set()
+        sys.meta_path.insert(0, self)
+
+    def apply_before_loading(self) -> None:
+        for name in _NAMES[:_BEFORE_LOADING]:
+            self._apply(name)
+
+    def apply_after_loading(self) -> None:
+        for name in _NAMES[_BEFORE_LOADING:]:
+            self._apply(name)
+
+    def _apply(self, name: str) -> None:
+        setting = SETTINGS[name]
+        if name in self.wanted and setting.module in sys.modules:
+            pickled = self.wanted[name]
+            if self._applied.get(name) != (pickled, _read(name)):  # a body may have changed it
+                setting.apply(import_module(setting.module), pickle.loads(pickled))
+                self._applied[name] = (pickled, _read(name))
+
+    def find_spec(self, module: str, path: Any = None, target: Any = None) -> Any:
+        names = [name for name in self.wanted if SETTINGS[name].module == module]
+        if not names or module in self._importing:
+            return None
+        from importlib.util import find_spec
+
+        self._importing.add(module)
+        try:
+            spec: Any = find_spec(module)
+        finally:
+            self._importing.discard(module)
+        if spec and not isinstance(spec.loader, type):
+            execute = spec.loader.exec_module
+
+            def execute_and_apply(loaded: Any) -> None:
+                execute(loaded)
+                for name in names:
+                    self._apply(name)
+
+            spec.loader.exec_module = execute_and_apply
+        return spec
