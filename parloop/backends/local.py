@@ -11,7 +11,7 @@ from typing import Final
 from parloop.backends.contract import Session, Work
 from parloop.backends.processes import Link
 from parloop.backends.shipment import Shipment
-from parloop.core.board import ABORT, ATTEMPT, POSITION, REACHED, RECALL, Board
+from parloop.core.board import ABORT, ATTEMPT, OVER, POSITION, REACHED, RECALL, Board
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk, Event, Fatal, Lost, Output, Report
 from parloop.transport.channel import Message
@@ -64,6 +64,7 @@ class LocalSession(Session):
             self._chunks_held[worker] = 0
             self._selector.register(link.channel.socket, selectors.EVENT_READ, worker)
             self.boards[worker].flags[RECALL : ABORT + 1] = b"\0\0"
+            self.boards[worker].flags[OVER] = 0
             self.brief(worker, link)
         self._chunks_held[worker] += 1
         link.channel.post(server.CHUNK, parcel, chunk.start, chunk.stop)
@@ -104,13 +105,14 @@ class LocalSession(Session):
 
     def _end_workers(self, abort: bool, events: list[Event]) -> None:
         for worker, held in self._chunks_held.items():
-            link = self._link(worker)
             if abort:
                 self.boards[worker].flags[RECALL : ABORT + 1] = b"\1\1"
-            if held or self.work.job.setup or link.channel.unsent:
+            if held or self.work.job.setup:
                 self._ending.add(worker)
-            link.channel.post(server.END, first=worker in self._ending)
-            self._flush(worker, link)
+                self._link(worker).channel.post(server.END)
+                self._flush(worker, self._link(worker))
+            else:
+                self.boards[worker].flags[OVER] = 1  # waking it for this would slow the next loop
         deadline = time.monotonic() + _GRACE_SECONDS
         signal_at = 0.0
         while self._ending and not (abort and time.monotonic() > deadline):

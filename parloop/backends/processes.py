@@ -15,6 +15,7 @@ from parloop.transport.channel import Channel
 from parloop.transport.parcel import CAN_PASS_FILES, File
 
 _EXIT_SECONDS: Final = 1.0
+_HEAD_START_SECONDS: Final = 0.0003  # for the caller, whose core a worker that wakes would take
 Poll = Callable[[], int | None]  # the exit code (a signal's is negative), or None while it runs
 
 # Held from a link's creation to its worker's start, so that no other worker inherits its far end.
@@ -93,15 +94,20 @@ def dismiss(links: list[Link], wait: bool, parent: Link | None = None) -> None:
 
     Taking down a large process is slow, so the caller need not wait for it.
     """
-    for link in links:
-        link.channel.close()
     if wait:
         _reap(links, parent)
     elif links or parent:
-        OwnThread(_reap, links, parent).start()
+        # Not a daemon: a script that ends here still lets its workers end their own children.
+        try:
+            OwnThread(_reap, links, parent, _HEAD_START_SECONDS, daemon=False).start()
+        except RuntimeError:  # the interpreter is shutting down
+            _reap(links, parent)
 
 
-def _reap(links: list[Link], parent: Link | None) -> None:
+def _reap(links: list[Link], parent: Link | None, pause: float = 0) -> None:
+    time.sleep(pause)
+    for link in links:
+        link.channel.close()
     deadline = time.monotonic() + _EXIT_SECONDS
     for link in links:
         link.wait(deadline - time.monotonic())

@@ -16,7 +16,7 @@ from parloop.transport.definitions import is_mirrored
 from parloop.transport.ledger import Ledger
 from parloop.transport.modules import is_importable, is_users_module, module_of
 from parloop.transport.parcel import Parcel
-from parloop.transport.pickling import To, pack, pickling_error, unpack
+from parloop.transport.pickling import To, compact, pack, pickling_error, unpack
 
 
 class Shipment:
@@ -24,6 +24,7 @@ class Shipment:
         self._work = work
         self._in_one_piece = in_one_piece
         self.ledger = Ledger(is_forked)
+        self._has_tables = is_forked or all(type(table) is range for table in work.tables)
         if is_forked:
             self.ledger.note_inherited(work.capture.identities)
             for table in () if work.is_indexed else work.tables:
@@ -42,7 +43,9 @@ class Shipment:
             for function, name in self._work.capture.quoted
             if not self._problem(function.__globals__[name])  # the string may mean a column
         ]
-        fields = (*(job._replace(globals=quoted + job.globals) if quoted else job), self._generators)
+        job = job._replace(globals=quoted + job.globals) if quoted else job
+        tables = self._work.tables if self._has_tables else ()
+        fields = (tuple(job), tables, self._generators)
         try:
             parcel = pack(fields, self.ledger, To.EVERY_WORKER, self._in_one_piece)
         except Exception:
@@ -60,15 +63,16 @@ class Shipment:
 
     @interruptible
     def pack_chunk(self, chunk: Chunk) -> Parcel:
-        inherited = self.ledger.is_forked and chunk.columns is self._work.tables
-        if inherited and not chunk.attempt:
+        is_there = self._has_tables and chunk.columns is self._work.tables
+        if is_there and not chunk.attempt and not chunk.is_suspect:
             return EMPTY
-        columns = None if inherited else chunk.columns_of(chunk.start, chunk.stop)
-        contents = (columns, chunk.cuts_of(chunk.start, chunk.stop), chunk.attempt)
+        columns = [] if is_there else chunk.columns_of(chunk.start, chunk.stop)
+        cuts = chunk.cuts_of(chunk.start, chunk.stop)
+        contents = (list(map(compact, columns)), cuts, chunk.attempt, chunk.is_suspect)
         try:
             return pack(contents, self.ledger, To.WORKER, self._in_one_piece)
         except Exception as error:
-            for name, column in zip(self._work.names, columns or ()):
+            for name, column in zip(self._work.names, columns):
                 for index, value in enumerate(column, chunk.start):
                     if problem := self._problem(value):
                         raise TransferError(

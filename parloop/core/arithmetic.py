@@ -17,6 +17,7 @@ NUMBERS: Final = "numbers"
 _COUNTS: Final = "counts"
 # NumPy's values have the kind (dtype, shape); a scalar's shape is None.
 
+_LEAF: Final = 128  # numbers are added in order within a leaf, which `sum` does quickly
 _INTEGERS: Final = frozenset({int, bool})
 # Below this size, two thousand million array elements add up without overflowing 64 bits.
 _SMALL_INTEGER: Final = 2**32
@@ -84,7 +85,7 @@ class Sum(_Builtin):
         dtype, shape = kind
         if shape is None:
             wide = {"f": float, "c": complex}.get(dtype.kind, int)
-            return _add_numbers(list(map(wide, values)))
+            return sum(map(int, values)) if wide is int else _add_numbers(list(map(wide, values)))
         if self.is_exact(kind):
             return self.absorb(kind, values[0].astype("int64"), values[1:])
         if len(values) == 1:
@@ -97,7 +98,7 @@ class Sum(_Builtin):
             for counts in values:
                 add_counts(total[1], counts)
         elif kind == NUMBERS or kind[1] is None:
-            total += self.total(kind, values)
+            return self.merge(kind, total, self.total(kind, values))
         elif self.is_exact(kind):
             for array in values:
                 total += array.view("int64") if array.dtype == "uint64" else array
@@ -108,10 +109,14 @@ class Sum(_Builtin):
     def merge(self, kind: Any, left: Any, right: Any) -> Any:
         if kind == _COUNTS:
             return self.absorb(kind, left, right)
-        left += right
+        if type(left) is list and type(right) is list and len(left) + len(right) <= _LEAF:
+            return _add_numbers(left + right)
+        left = _settled(left)
+        left += _settled(right)
         return left
 
     def operands(self, kind: Any, total: Any, accumulator: Any) -> list[Any]:
+        total = _settled(total)
         if kind == NUMBERS:
             return [total]
         if kind == _COUNTS:
@@ -131,13 +136,18 @@ class Sum(_Builtin):
 
 
 def _add_numbers(values: list[Any]) -> Any:
-    if type(values[0]) in _INTEGERS and type(total := sum(values)) is int:
-        return total
-    # A level of the tree at a time: a walk from leaf to leaf would cost ten times as much.
+    """Too few to fill a leaf of the tree stay a list, until their neighbours arrive."""
+    if len(values) < _LEAF:
+        return values
+    values = [sum(values[start : start + _LEAF]) for start in range(0, len(values), _LEAF)]
     while len(values) > 1:
         pairs = iter(values)
         values = list(map(add, pairs, pairs))
     return values[0]
+
+
+def _settled(total: Any) -> Any:
+    return sum(total) if type(total) is list else total
 
 
 def add_counts(total: Counter[Any], counts: Counter[Any]) -> None:

@@ -102,6 +102,8 @@ def bind(
     signature = signature_of(function)
     if signature and signature.positional == names and not (extras or signature.keyword_only):
         return Binding(width, tuple(range(width)))
+    if signature and names == (0,) and len(signature.positional) == 1 and not (extras or signature.keyword_only):
+        return Binding(1, (0,))
     visible = [source for source, name in enumerate(names) if name is not None]
     from_setup = {name: width + offset for offset, name in enumerate(extras)}
     if signature is None:

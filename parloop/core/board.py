@@ -27,6 +27,9 @@ PAUSE: Final = 8  # the worker's own ticker: come up for air
 RECALL: Final = 9  # the caller: start nothing more, and give back the rest
 ABORT: Final = 10  # the caller: an interrupt signal is meant to end the running iteration
 
+# Not a flag that the innermost loop sees. The caller: the loop has ended, and no message says so.
+OVER: Final = 40
+
 
 class Board:
     def __init__(self, memory: memoryview | None = None) -> None:

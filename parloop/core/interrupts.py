@@ -5,6 +5,7 @@ that nobody knows of. Functions are marked rather than wrapped, so that no instr
 "safe" and "unsafe": a handler looks up the stack, and the nearest marked function decides.
 """
 
+import _signal  # type: ignore[import-not-found]  # its wrapper takes 5 % of a small loop
 import signal
 import threading
 from collections.abc import Callable
@@ -42,7 +43,7 @@ class DeferredCtrlC:
 
     def __enter__(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            self._previous = signal.signal(signal.SIGINT, self._handle)
+            self._previous = _signal.signal(signal.SIGINT, self._handle)
             if not callable(self._previous):
                 self._restore()
 
@@ -60,7 +61,7 @@ class DeferredCtrlC:
             self._previous(signal.SIGINT, None)
 
     def _restore(self) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_DFL if self._previous is None else self._previous)
+        _signal.signal(signal.SIGINT, _signal.SIG_DFL if self._previous is None else self._previous)
         self._previous = None
 
     def _handle(self, number: int, frame: FrameType | None) -> None:

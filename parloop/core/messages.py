@@ -14,7 +14,7 @@ FAILED: Final = "failed"  # the value is one iteration's exception
 class Chunk:
     """Consecutive iterations. A row is one variable's value, or a tuple of several."""
 
-    __slots__ = ("attempt", "base", "columns", "cuts", "start", "stop")
+    __slots__ = ("attempt", "base", "columns", "cuts", "is_suspect", "start", "stop")
 
     def __init__(
         self,
@@ -24,6 +24,7 @@ class Chunk:
         base: int,
         cuts: Sequence[int] = (),
         attempt: int = 0,
+        is_suspect: bool = False,
     ) -> None:
         self.start = start
         self.stop = stop
@@ -31,15 +32,18 @@ class Chunk:
         self.base = base  # the iteration that the columns begin with
         self.cuts = cuts  # where inner loops end: no total may reach across
         self.attempt = attempt  # tries that the first iteration has used up
+        self.is_suspect = is_suspect  # a worker has died somewhere in here
 
     def __len__(self) -> int:
         return self.stop - self.start
 
     def part(self, start: int, stop: int, attempt: int = 0) -> "Chunk":
-        return Chunk(start, stop, self.columns, self.base, self.cuts, attempt)
+        return Chunk(start, stop, self.columns, self.base, self.cuts, attempt, self.is_suspect)
 
     def columns_of(self, start: int, stop: int) -> list[Any]:
-        return [column[start - self.base : stop - self.base] for column in self.columns]
+        first, end = start - self.base, stop - self.base
+        is_whole = not first and type(self.columns[0]) is list and end == len(self.columns[0])
+        return list(self.columns) if is_whole else [column[first:end] for column in self.columns]
 
     def cuts_of(self, start: int, stop: int) -> Sequence[int]:
         return self.cuts[bisect_right(self.cuts, start - 1) : bisect_right(self.cuts, stop - 1)]

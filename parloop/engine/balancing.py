@@ -7,6 +7,7 @@ from parloop.backends import Session
 from parloop.core.board import POSITION, RECALL, SETTLE_SECONDS
 from parloop.core.messages import Chunk
 from parloop.engine.backlog import Backlog
+from parloop.engine.sizing import Sizer
 
 
 class Balancer:
@@ -15,7 +16,8 @@ class Balancer:
     `core.board` says why no iteration can then run twice.
     """
 
-    def __init__(self, session: Session, queues: list[deque[Chunk]], backlog: Backlog) -> None:
+    def __init__(self, session: Session, queues: list[deque[Chunk]], backlog: Backlog, sizer: Sizer) -> None:
+        self._sizer = sizer
         self._session = session
         self._queues = queues
         self._backlog = backlog
@@ -36,12 +38,15 @@ class Balancer:
             self.recalled.discard(worker)
             self._unanswered.pop(worker, None)
 
-    def rebalance(self, idle: int, patience: float) -> float | None:
+    def note_hand_out(self) -> None:
+        """Work that was just handed out must not be recalled before it has had time to start."""
+        self._idle_since = None
+
+    def rebalance(self, idle: int) -> float | None:
         """Gives the seconds after which to call again, if there is a reason to."""
         if not idle:
-            self._idle_since = None
             return None
-        now = perf_counter()
+        now, patience = perf_counter(), self._sizer.patience
         if self._idle_since is None:
             self._idle_since = now
         waited = now - self._idle_since
@@ -50,6 +55,7 @@ class Balancer:
         for worker, since in list(self._unanswered.items()):
             if now - since > SETTLE_SECONDS and self._take_from(worker):
                 del self._unanswered[worker]
+                self._sizer.note_slow_iteration(now - since)
                 return 0.0
         spare = {worker: self._unstarted(worker) for worker in range(len(self._queues))}
         busiest = sorted(filter(spare.get, spare), key=spare.__getitem__, reverse=True)

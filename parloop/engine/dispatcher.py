@@ -28,7 +28,7 @@ class Dispatcher:
         self._queues: list[deque[Chunk]] = [deque() for _ in range(session.size)]
         self._backlog = Backlog(state.feed, state.sift if state.checkpoint else None)
         self._sizer = Sizer(session.size, session.latency, state.job.rule is not None)
-        self._balancer = Balancer(session, self._queues, self._backlog)
+        self._balancer = Balancer(session, self._queues, self._backlog, self._sizer)
         self._recovery = Recovery(state.job, session.explain_failed_start)
         self._window = Window(session.size, state.is_streamed) if state.job.is_bounded else None
         self._give_up_at: float | None = None
@@ -67,7 +67,8 @@ class Dispatcher:
         state, queues = self._state, self._queues
         is_automatic = state.plan.chunksize is None
         # A second chunk hides the time that a report and the next chunk spend in transit.
-        for depth in range(2 if is_automatic and self._sizer.has_estimate else 1):
+        depths = 2 if is_automatic and self._sizer.has_estimate else 1
+        for depth in range(depths if self._backlog else 0):
             takers = [worker for worker, queue in enumerate(queues) if len(queue) == depth]
             for number, worker in enumerate(takers):
                 if not self._backlog:
@@ -83,8 +84,7 @@ class Dispatcher:
                     return 0.0
                 self._submit(worker, chunk)
         if is_automatic and not state.collector.first_failure:
-            idle = sum(not queue for queue in queues)
-            pause = self._balancer.rebalance(idle, self._sizer.patience)
+            pause = self._balancer.rebalance(len(queues) - sum(map(bool, queues)))
             return _WAIT_SECONDS if pause is None else pause
         return _WAIT_SECONDS / 10 if state.collector.first_failure else _WAIT_SECONDS
 
@@ -109,6 +109,7 @@ class Dispatcher:
 
     def _submit(self, worker: int, chunk: Chunk) -> None:
         self._queues[worker].append(chunk)
+        self._balancer.note_hand_out()
         self._sizer.note_inputs(len(chunk), self._session.submit(worker, chunk))
 
     def _take_in(self, events: list[Event]) -> None:

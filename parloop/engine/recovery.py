@@ -24,7 +24,7 @@ class Recovery:
         self._job = job
         self._explain_failed_start = explain_failed_start
         self._never_twice = job.retries is not None and job.retries.limit == 0
-        self._kills: Counter[int] = Counter()
+        self._killers: set[int] = set()
         self._failed_starts: Counter[int] = Counter()
         self.overdue: dict[int, int] = {}  # the iteration for which each worker is being killed
         self.last_words = ""
@@ -53,8 +53,8 @@ class Recovery:
         alone = chunk.part(culprit, culprit + 1, lost.attempt)
         if overdue is not None:
             return self._after_timeout(chunk, alone, again, is_culprit=overdue == culprit)
-        self._kills[culprit] += 1
-        if self._kills[culprit] == 1 and not self._never_twice:
+        if culprit not in self._killers and not self._never_twice:
+            self._killers.add(culprit)
             return Verdict([alone, *again], None, _rerun(lost.cause, chunk.start, culprit + 1))
         outcome = ".retries(0) forbids another try" if self._never_twice else "did so twice"
         error = WorkerLost(
@@ -83,6 +83,8 @@ class Recovery:
             return Verdict([chunk, *untouched])
         step = -(-(end - chunk.start) // _PARTS_WHEN_SEARCHING)
         parts = [chunk.part(n, min(n + step, end)) for n in range(chunk.start, end, step)]
+        for part in parts:
+            part.is_suspect = True
         again = [*parts, chunk.part(end, chunk.stop), *untouched]
         return Verdict(again, None, _rerun(lost.cause, chunk.start, end))
 

@@ -11,11 +11,12 @@ from parloop.core.interrupts import interruptible
 from parloop.core.messages import FAILED, RESULTS, Chunk
 from parloop.core.values import ATOMS
 from parloop.engine.state import State
-from parloop.worker.job import Call, run_rows
+from parloop.worker.innermost import run_unwatched, run_watched
+from parloop.worker.job import Call
 from parloop.worker.random_streams import SavedStates
 
 _SLICE_SECONDS: Final = 0.001
-_LONGEST_SLICE: Final = 1024
+_LONGEST_SLICE: Final = 4096
 
 
 class Serial:
@@ -82,9 +83,12 @@ class Serial:
             if not rows:
                 return None  # as in workers, `.setup` does not run for an empty loop
             self._call = job.open(self._cells, self._exits)
+        width = job.binding.width
+        if not job.needs_position:
+            return run_unwatched(self._call, width, rows, results)
         saved = None if self._generators is None else SavedStates(self._generators)
         try:
-            return run_rows(self._call, job.binding.width, rows, self._position, self._cells, results)
+            return run_watched(self._call, width, rows, results, self._position, self._cells)
         finally:
             if saved:
                 saved.restore()

@@ -41,6 +41,9 @@ class Sizer:
     def note_inputs(self, count: int, size: int) -> None:
         self._input_bytes = size / count
 
+    def note_slow_iteration(self, seconds: float) -> None:
+        self._seconds, self._largest = max(self._seconds or 0, seconds), self._largest or 1
+
     def note_report(self, count: int, report: Report) -> None:
         if not count:
             return

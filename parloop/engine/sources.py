@@ -10,7 +10,7 @@ from types import GeneratorType
 from typing import Any, Final
 
 from parloop.core.errors import ParloopError, TransferError
-from parloop.core.values import ATOMS, brief, is_frame, is_instance
+from parloop.core.values import ATOMS, brief, is_frame, is_instance, library_of
 from parloop.transport.generators import is_generator
 from parloop.transport.pickling import GROUP_OF_GROUPBY
 from parloop.transport.shared import mapping_under
@@ -77,7 +77,9 @@ class Source:
             return values
         if is_instance(values, "pandas", "Series"):
             return _Series(values)
-        return list(values) if type(values) in _IN_MEMORY else None
+        # pandas's groups are views of one sorted copy, which it makes in any case.
+        is_grouped = library_of(type(values)) == "pandas" and "GroupBy" in type(values).__name__
+        return list(iter(values)) if type(values) in _IN_MEMORY or is_grouped else None
 
     def repeated_value(self) -> Any:
         """The one object that every iteration gets, as from ``repeat(rng)`` or ``[rng] * 9``."""

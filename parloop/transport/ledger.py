@@ -42,7 +42,7 @@ class Ledger:
 class _Loading(threading.local):
     """What the functions named in a pickle need to know about the `unpack` that calls them."""
 
-    ledger: Ledger
+    ledger = Ledger(is_forked=False)
     files: Sequence[File] = ()
 
 

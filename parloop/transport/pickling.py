@@ -2,12 +2,14 @@
 
 import enum
 import functools
+import gc
 import io
+import marshal
 import pickle
 import sys
 import weakref
 from collections.abc import Callable
-from itertools import groupby
+from itertools import chain, groupby
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
@@ -21,6 +23,7 @@ from parloop.transport.modules import is_importable, is_users_module
 from parloop.transport.parcel import CAN_PASS_FILES, LARGE_BUFFER, File, Parcel
 
 GROUP_OF_GROUPBY: Final = type(next(groupby([0]))[1])
+_MARSHAL_KEEPS: Final = ATOMS - {range}
 CACHED_FUNCTION: Final = type(functools.cache(len))
 
 
@@ -32,52 +35,75 @@ class To(enum.Enum):
 
 
 def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parcel:
-    stream = io.BytesIO()
     buffers: list[memoryview] = []
 
     def stays_in_stream(buffer: pickle.PickleBuffer) -> bool:
         view = buffer.raw()
-        if view.nbytes < LARGE_BUFFER:
+        if in_one_piece or view.nbytes < LARGE_BUFFER or not CAN_PASS_FILES:
             return True
         buffers.append(view)
         return False
 
-    pickler = _Pickler(stream, 5, buffer_callback=None if in_one_piece or not CAN_PASS_FILES else stays_in_stream)
-    pickler.ledger, pickler.to, pickler.files = ledger, to, []
+    pickler = _Pickler(ledger, to, stays_in_stream)
     pickler.dump(value)
     if to is To.EVERY_WORKER:
-        pickler.commit()
-    if in_one_piece:
-        return Parcel(stream.getvalue())
-    return Parcel.of(stream.getvalue(), buffers, pickler.files)
+        ledger.note_inherited(pickler.defined)
+        ledger.sent_globals |= pickler.definitions.sent_globals
+    data = pickler.stream.getvalue()
+    return Parcel(data) if in_one_piece else Parcel.of(data, buffers, pickler.files)
+
+
+def compact(values: Any) -> Any:
+    """Many strings or flat rows pickle several times as fast by way of marshal."""
+    if type(values) not in (list, tuple) or len(values) < 256 or type(values[0]) not in (str, tuple):
+        return values
+    types = set(map(type, values))
+    if types == {tuple}:
+        types = set(map(type, chain.from_iterable(values)))
+    if not types <= _MARSHAL_KEEPS:
+        return values
+    try:
+        return definitions.Lazy(marshal.loads, marshal.dumps(values))
+    except ValueError:  # a string of more than 2 GB
+        return values
 
 
 def unpack(parcel: Parcel, ledger: Ledger) -> Any:
     data, buffers = parcel.open()
-    outer = vars(loading).copy()  # unpickling runs users' code, which may run a loop
+    outer = loading.ledger, loading.files  # unpickling runs users' code, which may run a loop
     loading.ledger, loading.files = ledger, parcel.files
+    # A flood of new containers would set off collections that can find nothing.
+    pauses_collector = len(data) > LARGE_BUFFER and gc.isenabled()
     try:
+        if pauses_collector:
+            gc.disable()
         return pickle.loads(data, buffers=buffers)
     finally:
-        vars(loading).clear()
-        vars(loading).update(outer)
+        loading.ledger, loading.files = outer
+        if pauses_collector:
+            gc.enable()
 
 
 def pickling_error(value: Any, ledger: Ledger, to: To) -> Exception | None:
     """Why this cannot be pickled, if it cannot. No large buffer is copied to find out."""
-    pickler = _Pickler(io.BytesIO(), 5, buffer_callback=lambda _: False)
-    pickler.ledger, pickler.to, pickler.files = ledger, to, []
     try:
-        pickler.dump(value)
+        _Pickler(ledger, to, lambda _: False).dump(value)
     except Exception as error:
         return error
     return None
 
 
 class _Pickler(pickle.Pickler):
-    ledger: Ledger
-    to: To
-    files: list[File]
+    def __init__(self, ledger: Ledger, to: To, keeps: Callable[[pickle.PickleBuffer], bool]) -> None:
+        self.stream = io.BytesIO()
+        super().__init__(self.stream, 5, buffer_callback=keeps)
+        self.ledger = ledger
+        self.to = to
+        self.outbound = to is To.WORKER or to is To.EVERY_WORKER
+        self.mirrors_modules = self.outbound and not ledger.is_forked
+        self.definitions = definitions.Definitions(ledger, self.mirrors_modules)
+        self.defined: list[Any] = []
+        self.files: list[File] = []
 
     def reducer_override(self, value: Any) -> Any:
         """Called for all but the built-in scalars and containers."""
@@ -90,27 +116,9 @@ class _Pickler(pickle.Pickler):
         reducer = _reducer_for(type(value))
         return reducer(self, value) if reducer else NotImplemented
 
-    @functools.cached_property
-    def outbound(self) -> bool:
-        return self.to is To.WORKER or self.to is To.EVERY_WORKER
-
-    @functools.cached_property
-    def mirrors_modules(self) -> bool:
-        return self.outbound and not self.ledger.is_forked
-
-    @functools.cached_property
-    def definitions(self) -> definitions.Definitions:
-        return definitions.Definitions(self.ledger, self.mirrors_modules)
-
-    @functools.cached_property
-    def defined(self) -> list[Any]:
-        return []
-
-    def commit(self) -> None:
-        self.ledger.note_inherited(self.defined)
-        self.ledger.sent_globals |= self.definitions.sent_globals
-
     def goes_by_name(self, definition: Any) -> bool:
+        if str(definition.__module__).startswith("parloop.") and "<" not in definition.__qualname__:
+            return True
         if self.mirrors_modules and is_users_module(definition.__module__):
             return False
         return is_importable(definition)

@@ -1,7 +1,6 @@
 """The life of a forked worker, which has the job and the inputs from the start."""
 
 import gc
-import io
 import os
 import socket
 import sys
@@ -35,7 +34,6 @@ class Inheritance(NamedTuple):
         try:
             gc.freeze()  # a collection would copy every inherited page, and run its finalisers
             die_with_caller(lifeline)
-            consoles = sys.stdout, sys.stderr
             server = Server(Channel(connection), self.boards[index])
             server.job, server.tables, server.ledger = self.job, self.tables, self.ledger
             server.relay.take_over_display(start_shell=False)
@@ -46,9 +44,6 @@ class Inheritance(NamedTuple):
             reseed_globals()
             identity.become(identity.Worker(index, len(self.boards), {}))
             server.serve()
-            for console in consoles:  # the body may hold on to one from before the fork
-                if type(console) is io.TextIOWrapper:
-                    console.flush()
         except BaseException:
             sys.excepthook(*sys.exc_info())
             os._exit(1)

@@ -4,7 +4,11 @@ import os
 import signal
 import socket
 import stat
+import sys
 from collections.abc import Collection
+
+if sys.platform == "linux":
+    import fcntl
 
 
 def disown_descriptors(keep: Collection[int]) -> None:
@@ -13,8 +17,6 @@ def disown_descriptors(keep: Collection[int]) -> None:
     A connection is replaced by one whose peer has hung up, rather than closed: a pool then sees
     that it was dropped and makes a new one, and no other file can take over its number.
     """
-    import fcntl
-
     dead, peer = socket.socketpair()
     peer.close()
     for descriptor in map(int, os.listdir("/proc/self/fd")):

@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack
 from types import FrameType
 from typing import Any, Final, NamedTuple
@@ -38,6 +38,11 @@ class Job(NamedTuple):
     is_bounded: bool  # the caller means to hold few results at a time
     displays: bool  # the body may show rich output in the caller's notebook
 
+    @property
+    def needs_position(self) -> bool:
+        """Whether the function that `open` gives relies on the board's POSITION being current."""
+        return bool(self.streams or self.timeout or self.retries)
+
     @interruptible
     def open(self, cells: Any, exits: ExitStack, seeds_globals: bool = True) -> Call:
         """Run `.setup`, and give a function of a row. Options that are not in use add nothing."""
@@ -54,30 +59,6 @@ class Job(NamedTuple):
         if self.retries and self.retries.limit:
             call = _retried(call, self.retries, cells)
         return call
-
-
-@interruptible
-def run_rows(
-    call: Call, width: int, rows: Iterable[Any], start: int, cells: Any, results: list[Any]
-) -> tuple[BaseException, Any] | None:
-    """The innermost loop. It ends early at a flag (see `board`), or with an error and its row."""
-    if width == 1:
-        for cells[0], row in enumerate(rows, start):
-            if cells[1]:
-                break
-            try:
-                results.append(call(row))
-            except BaseException as error:
-                return error, row
-    else:
-        for cells[0], row in enumerate(rows, start):
-            if cells[1]:
-                break
-            try:
-                results.append(call(*row))
-            except BaseException as error:
-                return error, row
-    return None
 
 
 def timeout_error(seconds: float) -> TimeoutError:

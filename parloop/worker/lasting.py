@@ -12,7 +12,7 @@ import sys
 from typing import Final
 
 from parloop.core import board
-from parloop.core.board import POSITION, Board
+from parloop.core.board import OVER, POSITION, Board
 from parloop.core.messages import STARTING
 from parloop.transport import libc
 from parloop.transport.channel import Channel, Message
@@ -64,14 +64,17 @@ class _LastingServer(Server):
         self._selector.register(channel.socket, selectors.EVENT_READ)
         self._job_bytes = 0
         self._modules: set[str] = set(sys.modules)
-        self._is_untidy = False
+        self._is_untidy = self._is_in_loop = False
 
     def receive(self) -> list[Message]:
         if self._early:
             early, self._early = self._early, []
             return early
-        if self._is_untidy and not self._selector.select(_IDLE_SECONDS_BEFORE_TIDYING):
-            self._tidy()
+        while self._is_untidy and not self._selector.select(_IDLE_SECONDS_BEFORE_TIDYING):
+            if self._is_in_loop and self.board.flags[OVER]:
+                self.end_loop()
+            if not self._is_in_loop:
+                self._tidy()
         return super().receive()
 
     def handle(self, message: Message) -> None:
@@ -85,7 +88,9 @@ class _LastingServer(Server):
 
     def _load_job(self, message: Message) -> None:
         self.board.cells[POSITION] = STARTING
-        self._is_untidy = False
+        if self._is_in_loop:
+            self.end_loop()
+        self._is_untidy = self._is_in_loop = True
         self._job_bytes = message.parcel.size
         identity.become(identity.Worker(self._index, message.first, self._store))
         self._settings.apply_before_loading()
@@ -94,7 +99,7 @@ class _LastingServer(Server):
             self.relay.take_over_display(start_shell=True)
         self.ledger = Ledger(is_forked=False)
         try:
-            *fields, self.ledger.inputs = unpack(message.parcel, self.ledger)
+            fields, self.tables, self.ledger.inputs = unpack(message.parcel, self.ledger)
             self.job = Job(*fields)
         except Exception as error:
             error.add_note("Raised while a worker was loading the body and what it captures.")
@@ -102,6 +107,7 @@ class _LastingServer(Server):
         self._settings.apply_after_loading()
 
     def end_loop(self) -> None:
+        self._is_in_loop = False
         try:
             super().end_loop()
         finally:
@@ -111,7 +117,6 @@ class _LastingServer(Server):
             reseed_globals()  # the body may have seeded them, in every worker alike
         self.ledger = Ledger(is_forked=False)
         vars(self).pop("job", None)
-        self._is_untidy = True
         if self._job_bytes > _LARGE_JOB_BYTES:
             self._tidy()
 

@@ -7,12 +7,13 @@ import time
 
 from parloop.core.threads import OwnThread
 
+if sys.platform == "linux":
+    import fcntl
+
 
 def die_with_caller(lifeline: int | None) -> None:
     """``lifeline`` is a pipe whose other end only the caller holds."""
     if sys.platform == "linux" and lifeline is not None:
-        import fcntl
-
         # The kernel itself sends the signal when the pipe closes, so this works during a C call
         # that holds the GIL. PDEATHSIG would fire as soon as the thread that forked had ended.
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())

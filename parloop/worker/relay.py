@@ -65,6 +65,8 @@ class Relay:
             io.TextIOWrapper(lines, "utf-8", "backslashreplace", "\n", write_through=True)  # type: ignore[type-var]
             for lines in self._lines
         ]
+        # The body may hold on to one of these, as after `from sys import stdout`.
+        self._consoles = [s for s in (sys.stdout, sys.stderr) if type(s) is io.TextIOWrapper]
         self._inherited_handlers: set[int] | None = None
         self.attach()
 
@@ -78,6 +80,9 @@ class Relay:
     def flush(self) -> None:
         for lines in self._lines:
             lines.send()
+        for console in self._consoles:
+            if not console.closed:
+                console.flush()
 
     def take_over_display(self, start_shell: bool) -> None:
         if start_shell and not _shell():

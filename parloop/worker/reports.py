@@ -8,14 +8,15 @@ from parloop.core.messages import FAILED, RESULTS, Piece
 from parloop.core.values import brief, name_range
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
-from parloop.transport.pickling import To, pack, pickling_error
+from parloop.transport.pickling import To, compact, pack, pickling_error
 
 
 def pack_report(
     pieces: list[Piece], details: tuple[Any, ...], ledger: Ledger, in_one_piece: bool = False
 ) -> Parcel:
     try:
-        return pack((pieces, *details), ledger, To.CALLER, in_one_piece)
+        compacted = [(*p[:3], compact(p[3])) if p[2] is RESULTS else p for p in pieces]
+        return pack((compacted, *details), ledger, To.CALLER, in_one_piece)
     except Exception:
         pieces = [part for piece in pieces for part in _sendable(piece, ledger)]
         return pack((pieces, *details), ledger, To.CALLER, in_one_piece)

@@ -2,22 +2,30 @@
 
 A chunk is run in slices of about half a millisecond. Between slices, results are reduced while
 they are still in the processor's cache, and sent once enough time or bytes have gathered.
+
+Iterations of a microsecond or so run unwatched. Should one of them turn out slow, the ticker's
+thread uses up the slice's iterator, so that the slice ends there, and publishes the position.
 """
 
+import sys
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, Final
 
 from parloop.core.board import ATTEMPT, PAUSE, POSITION, REACHED, RECALL, Board
 from parloop.core.errors import ParloopError
-from parloop.core.messages import BETWEEN, FAILED, Chunk, Piece
+from parloop.core.messages import BETWEEN, FAILED, RESULTS, Chunk, Piece
 from parloop.core.regroup import Regrouper
 from parloop.core.values import ATOMS
-from parloop.worker.job import Call, Job, run_rows
+from parloop.worker.innermost import run_unwatched, run_watched
+from parloop.worker.job import Call, Job
 from parloop.worker.ticker import Ticker
 
 _SLICE_SECONDS: Final = 0.0005
+_UNWATCHED_SECONDS: Final = 1.5e-6
+_HAS_GIL: Final = getattr(sys, "_is_gil_enabled", lambda: True)()
 _REPORT_SECONDS: Final = 0.03
 _REPORT_SECONDS_FOR_TOTALS: Final = 0.4
 _REPORT_BYTES: Final = 2 << 20
@@ -45,6 +53,8 @@ class Runner:
         self._never_twice = job.retries is not None and job.retries.limit == 0
         self._interval = _REPORT_SECONDS_FOR_TOTALS if job.rule else _REPORT_SECONDS
         self._step = 1
+        self._is_quick = False
+        self._unwatched: Iterator[Any] | None = None
         self._bytes_per_result = 0.0
         self._failed_at: int | None = None
 
@@ -74,17 +84,24 @@ class Runner:
         stop = min(self._chunk.stop, start + step - start % step)  # aligned with the tree of sums
         if stop - start > 4 or (job.is_awaited and len(self._chunk) > 1):
             self._ticker.start(self._tick)
-        rows = self._chunk.rows(start, stop)
+        rows, width, results = iter(self._chunk.rows(start, stop)), job.binding.width, self._results
         self._board.flags[PAUSE] = 0
+        if self._is_quick and stop - start > 4 and not self._chunk.is_suspect:
+            self._unwatched, cells[REACHED] = rows, stop
+        is_watched = self._unwatched is None
         began = perf_counter()
         self._bookkeeping.release()
         try:
-            failure = run_rows(self._call, job.binding.width, rows, start, cells, self._results)
+            if is_watched:
+                failure = run_watched(self._call, width, rows, results, start, cells)
+            else:
+                failure = run_unwatched(self._call, width, rows, results)
         except Cancelled as cancelled:
             failure = (cancelled, None)
         finally:
             self._bookkeeping.acquire()
         seconds = perf_counter() - began
+        self._unwatched = None
         self._seconds += seconds
         cells[REACHED] = self._position + len(self._results) + (failure is not None)
         cells[POSITION] = BETWEEN
@@ -95,6 +112,8 @@ class Runner:
             self._fail(failure[0])
         elif self._position < stop and not cells[1]:
             raise ParloopError("An input became shorter while the loop was running.")
+        is_quick = seconds < _UNWATCHED_SECONDS * (self._position - start)
+        self._is_quick = is_quick and _HAS_GIL and not job.needs_position
         if folds_objects or self._never_twice:
             self._step = 1
         else:
@@ -113,7 +132,7 @@ class Runner:
         cuts = self._chunk.cuts_of(start, stop) if self._chunk.cuts else ()
         is_cheap = type(values[0]) in (int, float) and len(values) < _FEW_NUMBERS * (len(cuts) + 1)
         if self._job.rule is None or is_cheap:
-            self._regrouper.keep((start, stop, None, values))
+            self._regrouper.keep((start, stop, RESULTS, values))
             return
         for first, end in zip((start, *cuts), (*cuts, stop)):
             if first < end:
@@ -141,10 +160,8 @@ class Runner:
     def _report(self, last: bool) -> None:
         pieces = self._regrouper.take()
         size = self._send(self._reported, self._position, pieces, last, self._seconds)
-        if results := sum(stop - start for start, stop, kind, _ in pieces if kind is None):
-            self._bytes_per_result = size / (self._position - self._reported or results)
-        else:
-            self._bytes_per_result = 0.0
+        has_results = pieces and all(piece[2] is RESULTS for piece in pieces)
+        self._bytes_per_result = size / (self._position - self._reported) if has_results else 0.0
         self._sent += size
         self._reported, self._reported_at, self._seconds = self._position, perf_counter(), 0.0
 
@@ -157,6 +174,9 @@ class Runner:
                     if self._position > self._reported:
                         self._report(last=False)
                 self._board.flags[PAUSE] = 1
+                if self._unwatched:
+                    deque(self._unwatched, 0)
+                    self._board.cells[POSITION] = self._position + len(self._results)
             finally:
                 self._bookkeeping.release()
 

@@ -29,7 +29,7 @@ WELCOME: Final = 0
 SETTINGS: Final = 1
 JOB: Final = 2
 CHUNK: Final = 3
-END: Final = 4  # its first number says whether the caller waits for ENDED
+END: Final = 4
 # Messages from a worker. A report's numbers are the iterations that it covers.
 REPORT: Final = 5
 OUTPUT: Final = 6
@@ -99,8 +99,7 @@ class Server:
             self.send(FATAL, pack(error, self.ledger, To.CALLER))
         if message.type == END:
             self._has_failed = self._was_cancelled = False
-            if message.first:
-                self.send(ENDED)
+            self.send(ENDED)
         self.board.cells[POSITION] = IDLE
 
     def _run(self, message: Message) -> None:
@@ -110,14 +109,9 @@ class Server:
             cells[POSITION] = STARTING
             self._runner = self.open_job()
         cells[REACHED], cells[POSITION] = start, BETWEEN
-        if parcel.data or parcel.sizes:
-            columns, cuts, attempt = unpack(parcel, self.ledger)
-        else:
-            columns, cuts, attempt = None, (), 0
-        if columns is None:
-            self._runner.run(Chunk(start, stop, self.tables, 0, cuts, attempt))
-        else:
-            self._runner.run(Chunk(start, stop, columns, start, cuts, attempt))
+        columns, *details = unpack(parcel, self.ledger) if parcel.size else ((),)
+        base = start if columns else 0
+        self._runner.run(Chunk(start, stop, columns or self.tables, base, *details))
 
     @uninterruptible
     def send(self, type: int, parcel: Parcel = EMPTY, first: int = 0, second: int = 0) -> None:

@@ -7,7 +7,7 @@ from typing import Final
 
 from parloop.core.threads import OwnThread
 
-_SECONDS: Final = 0.02
+_SECONDS: Final = 0.01
 
 
 class Ticker:
