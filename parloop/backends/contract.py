@@ -24,6 +24,7 @@ class Work(NamedTuple):
     is_indexed: bool  # every chunk's columns are the tables
     count: int | None  # type: ignore[assignment]  # of iterations, where it is known
     is_streamed: bool
+    starts_alone: bool  # all of it goes to worker 0 at first, and the others may never be needed
 
 
 class Session(ABC):

@@ -66,11 +66,14 @@ class ForkSession(LocalSession):
             native_threads.capping_variables(cap, os.environ),
         )
         self._template: Link | None = None
+        cores = sorted(os.sched_getaffinity(0), key=libc.current_core().__eq__)
         try:
             # All at once: reading the inputs may start threads, or change what the body sees.
-            for worker in range(needed):
+            for worker in range(1 if work.starts_alone else needed):
                 boards[worker].reset()
                 self.links[worker] = self._fork(partial(self._inheritance.serve, worker))
+                if needed > 1 and not work.starts_alone:
+                    _nudge(self._link(worker).pid, cores[worker % len(cores)], cores)
                 if is_cautious and not worker and (reason := fork_safety.doubts_after_fork()):
                     self.kill(worker)
                     raise UnsafeToFork(reason)
@@ -149,6 +152,15 @@ class ForkSession(LocalSession):
                     channel.flush()
         finally:
             os._exit(0)
+
+
+def _nudge(pid: int, core: int, allowed: list[int]) -> None:
+    """A child often starts on its parent's core, and is left there for many milliseconds."""
+    try:
+        os.sched_setaffinity(pid, [core])
+        os.sched_setaffinity(pid, allowed)
+    except OSError:
+        pass
 
 
 def _fork_quietly() -> int:

@@ -5,6 +5,7 @@ thread pools wait there for threads that do not exist.
 """
 
 import os
+import re
 import sys
 import threading
 import time
@@ -16,8 +17,7 @@ from parloop.core.values import library_of
 _HARMLESS_PYTHON_THREADS: Final = frozenset({"ipykernel", "IPython", "tqdm"})
 _HARMLESS_NATIVE_THREADS: Final = ("ZMQbg/", "jemalloc_bg_thd")
 _DEADLY_NATIVE_THREADS: Final = {
-    "polars": "polars",
-    "async-executor": "polars",
+    r"polars-\d|async-executor": "polars",  # its pools; merely importing it starts another thread
     "rayon": "a Rust thread pool",
     "cuda": "CUDA",
 }
@@ -34,8 +34,8 @@ def hopeless() -> str | None:
         return "JAX has been started, and does not survive a fork"
     if not sys.modules.keys().isdisjoint(("polars", "cupy", "numba", "tensorflow")):
         for name in map(_thread_name, os.listdir("/proc/self/task")):
-            for prefix, owner in _DEADLY_NATIVE_THREADS.items():
-                if name and name.startswith(prefix):
+            for pattern, owner in _DEADLY_NATIVE_THREADS.items():
+                if name and re.match(pattern, name):
                     return f"{owner} has started threads, and would hang in a forked worker"
     return None
 

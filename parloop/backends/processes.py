@@ -32,6 +32,8 @@ class Link:
     def __init__(self) -> None:
         near, self.far_socket = socket.socketpair()
         near.setblocking(False)
+        for end in near, self.far_socket:  # so that a sender rarely waits; the system may give less
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
         self.channel = Channel(near)
         ends = list(map(File, os.pipe())) if CAN_PASS_FILES else []
         self.far_lifeline, self._lifeline = ends[:1], ends[1:]

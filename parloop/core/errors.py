@@ -37,7 +37,8 @@ class ParloopWarning(UserWarning):
 
 
 def _is_own_frame(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_PACKAGE_FOLDER)
+    path = frame.f_code.co_filename
+    return path.startswith(_PACKAGE_FOLDER) and not path.startswith(f"{_PACKAGE_FOLDER}conformance")
 
 
 def from_users_frame(traceback: TracebackType | None) -> TracebackType | None:

@@ -5,7 +5,7 @@ from time import perf_counter
 
 from parloop.backends import Session
 from parloop.core.board import POSITION, RECALL, SETTLE_SECONDS
-from parloop.core.messages import Chunk
+from parloop.core.messages import IDLE, STARTING, Chunk
 from parloop.engine.backlog import Backlog
 from parloop.engine.sizing import Sizer
 
@@ -61,8 +61,8 @@ class Balancer:
         busiest = sorted(filter(spare.get, spare), key=spare.__getitem__, reverse=True)
         for worker in busiest[: max(idle - len(self._unanswered), 0)]:
             self.recall(worker)
-        # A worker that is still starting up does not answer for a long time.
-        return min(SETTLE_SECONDS + waited / 8, 0.02) if self._unanswered else None
+        # Look again, ever less often: a worker that is still starting up may come to have spare.
+        return min(SETTLE_SECONDS + waited / 8, 0.1)
 
     def _unstarted(self, worker: int) -> int:
         queue = self._queues[worker]
@@ -70,6 +70,8 @@ class Balancer:
         if board is None:
             return 0
         position, count = board.cells[POSITION], 0
+        if position in (STARTING, IDLE):
+            return 0
         for chunk in reversed(queue):
             if chunk.start <= position < chunk.stop:
                 return count + chunk.stop - position - 1

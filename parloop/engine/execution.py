@@ -6,6 +6,7 @@ from typing import Any
 from parloop.backends.registry import Choice
 from parloop.core.errors import BackendError, from_users_frame, require_callable
 from parloop.core.interrupts import DeferredCtrlC, interruptible, uninterruptible
+from parloop.engine import history
 from parloop.engine.dispatcher import Dispatcher
 from parloop.engine.plan import Plan
 from parloop.engine.record import Run, remember
@@ -93,11 +94,12 @@ class Execution:
         state, run = self._state, self._run
         remember(run)
         self._begin()
-        session = self._choice.backend.start(state.work(), run.workers)
+        starts_alone = history.was_quick(state)
+        session = self._choice.backend.start(state.work(starts_alone), run.workers)
         if session is None:
             self._driver = Serial(state)
         else:
-            self._driver = Dispatcher(state, session)
+            self._driver = Dispatcher(state, session, starts_alone)
             run.backend, run.workers = session.name, session.size
             run.reason = session.reason or run.reason
 
@@ -117,6 +119,8 @@ class Execution:
         driver, self._driver = self._driver, None
         if driver:
             driver.stop(abort)
+            if isinstance(driver, Dispatcher) and not abort:
+                history.note_finished(self._state)
 
     def _fail(self, error: BaseException | None) -> None:
         collector = self._state.collector

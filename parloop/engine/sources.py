@@ -168,8 +168,13 @@ def _is_stable(values: Any) -> bool:
 
 def _snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
     """Copy each item as it comes: an iterator may reuse one buffer, or end a group it gave out."""
+    atom = None
     for value in values:
-        yield value if type(value) in ATOMS else _snapshot(label, value)
+        if type(value) is atom:
+            yield value
+        else:
+            atom = type(value) if type(value) in ATOMS else None
+            yield _snapshot(label, value)
 
 
 def _snapshot(label: str, value: Any) -> Any:

@@ -74,11 +74,11 @@ class State:
         if self.checkpoint:
             self.checkpoint.close()
 
-    def work(self) -> Work:
+    def work(self, starts_alone: bool) -> Work:
         feed = self.feed
         labels = [source.label.strip("`") for level in self.plan.levels for source in level.sources]
         return Work(
-            self.job, self.capture, labels, feed.tables, feed.is_indexed, feed.count, self.is_streamed
+            self.job, self.capture, labels, feed.tables, feed.is_indexed, feed.count, self.is_streamed, starts_alone
         )
 
     def accept(self, pieces: list[Piece], rows_of: RowsOf) -> None:

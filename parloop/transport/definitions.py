@@ -193,11 +193,11 @@ def reduce_class(cls: type, address: int | None) -> Reduction:
     from cloudpickle.cloudpickle import _dynamic_class_reduce
 
     create, arguments, state, _, _, fill = _dynamic_class_reduce(cls)
-    return create, arguments, (fill, state, address), None, None, _fill_class
+    return create, arguments, (fill, state, cls.__qualname__, address), None, None, _fill_class
 
 
-def _fill_class(cls: type, state: tuple[Any, Any, int | None]) -> None:
-    fill, contents, address = state
+def _fill_class(cls: type, state: tuple[Any, Any, str, int | None]) -> None:
+    fill, contents, cls.__qualname__, address = state
     fill(cls, contents)
     if address is not None:
         loading.ledger.note(cls, address)

@@ -98,7 +98,8 @@ class _Interpreter:
     def pop(self, count: int) -> list[Any]:
         """Exception handlers start with an unknown stack, so it may run dry."""
         keep = max(len(self.stack) - count, 0)
-        taken, self.stack = self.stack[keep:], self.stack[:keep]
+        taken = self.stack[keep:]
+        del self.stack[keep:]
         return [None] * (count - len(taken)) + taken
 
     def execute(self, step: dis.Instruction, code: CodeType) -> None:

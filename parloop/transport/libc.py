@@ -39,6 +39,10 @@ def _unmap(address: int, size: int) -> None:
     _libc.munmap(address, size)
 
 
+def current_core() -> int:
+    return int(_libc.sched_getcpu())
+
+
 def flush_c_streams() -> None:
     _fflush(None)
 

@@ -107,7 +107,8 @@ class Runner:
         cells[POSITION] = BETWEEN
         # A large result is folded as it is made; so is one that may be a buffer in reuse.
         folds_objects = job.rule and self._results and _is_mutable(self._results[-1])
-        self._gather_results()
+        self._results = []
+        self._gather(results)
         if failure:
             self._fail(failure[0])
         elif self._position < stop and not cells[1]:
@@ -122,9 +123,7 @@ class Runner:
             self._step = 1 << int(fits).bit_length() >> 1 or 1
         return seconds
 
-    def _gather_results(self) -> None:
-        values = self._results[:]
-        del self._results[: len(values)]  # the body may be adding more, if this is the ticker
+    def _gather(self, values: list[Any]) -> None:
         start, stop = self._position, self._position + len(values)
         self._position = stop
         if not values:
@@ -133,6 +132,9 @@ class Runner:
         is_cheap = type(values[0]) in (int, float) and len(values) < _FEW_NUMBERS * (len(cuts) + 1)
         if self._job.rule is None or is_cheap:
             self._regrouper.keep((start, stop, RESULTS, values))
+            return
+        if not cuts:
+            self._regrouper.add(start, values)
             return
         for first, end in zip((start, *cuts), (*cuts, stop)):
             if first < end:
@@ -170,7 +172,9 @@ class Runner:
         if self._bookkeeping.acquire(blocking=False):
             try:
                 if self._board.flags[PAUSE] and self._job.rule is None and self._ticker.action:
-                    self._gather_results()
+                    values = self._results[:]
+                    del self._results[: len(values)]  # the body may be adding more
+                    self._gather(values)
                     if self._position > self._reported:
                         self._report(last=False)
                 self._board.flags[PAUSE] = 1

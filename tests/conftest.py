@@ -1,0 +1,91 @@
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+import psutil
+import pytest
+
+import parloop
+
+pytest.register_assert_rewrite("parloop.conformance.checks")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run chaos and limits at full size")
+
+
+@pytest.fixture
+def scale(request):
+    """Chooses between a test's usual size and its size under --full."""
+    return lambda usual, full: full if request.config.getoption("full") else usual
+
+
+@pytest.fixture(params=["auto", "fork", "cluster"])
+def backend(request):
+    """Registers each backend of local processes in turn."""
+    with parloop.register_backend(request.param, workers=2) as registered:
+        yield registered
+
+
+@pytest.fixture(scope="session")
+def five_workers():
+    with parloop.make_cluster(5) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Runs a program in a fresh interpreter, in a folder with an awkward name."""
+    folder = tmp_path / "Büro données"
+    folder.mkdir()
+
+    def start(source, *, backend=None, env=None, **options):
+        (folder / "main.py").write_text(textwrap.dedent(source), encoding="utf-8")
+        variables = {**os.environ, "PARLOOP_WORKERS": "2", **(env or {})}
+        variables.pop("PYTHONUNBUFFERED", None)
+        if backend:
+            variables["PARLOOP_BACKEND"] = str(backend)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        process = subprocess.Popen(
+            [sys.executable, "main.py"], cwd=folder, env=variables, **pipes, **options
+        )
+        started.append(process)
+        return process
+
+    def run(source, *, seconds=90, **options):
+        process = start(source, **options)
+        output, errors = process.communicate(timeout=seconds)
+        assert process.returncode == 0, errors
+        run.errors = errors
+        return output.strip()
+
+    started = []
+    run.start, run.folder = start, folder
+    yield run
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def eventually():
+    def wait(condition, seconds=5):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert time.monotonic() < deadline, "the condition did not come true in time"
+            time.sleep(0.01)
+
+    return wait
+
+
+@pytest.fixture
+def is_gone():
+    def check(pid):
+        try:
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return check

@@ -1,0 +1,147 @@
+import random
+from itertools import repeat
+
+import numpy as np
+import pytest
+import scipy.stats
+
+import parloop
+from parloop import foreach, times
+
+
+class Simulation:
+    def __init__(self):
+        self.parts = {"noise": np.random.default_rng(1)}
+
+    def step(self):
+        return self.parts["noise"].random()
+
+
+def with_own_generator():
+    distribution = scipy.stats.norm()
+    distribution.random_state = np.random.default_rng(3)
+    return lambda: distribution.rvs()
+
+
+def with_global_generator():
+    np.random.seed(4)
+    distribution = scipy.stats.norm()
+    return lambda: distribution.rvs()
+
+
+def drawing(generator, method="random"):
+    return lambda: getattr(generator, method)()
+
+
+def through(function, generator):
+    return lambda: function(generator)
+
+
+BODIES = {
+    "default_rng": lambda: drawing(np.random.default_rng(1)),
+    "Philox": lambda: drawing(np.random.Generator(np.random.Philox(1))),
+    "MT19937": lambda: drawing(np.random.Generator(np.random.MT19937(1))),
+    "RandomState": lambda: drawing(np.random.RandomState(1), "randn"),
+    "RandomState on PCG64": lambda: drawing(np.random.RandomState(np.random.PCG64(1)), "randn"),
+    "Random": lambda: drawing(random.Random(1), "gauss"),
+    "bound method": lambda: np.random.default_rng(1).random,
+    "inside an object": lambda: Simulation().step,
+    "SciPy, own generator": with_own_generator,
+    "SciPy, global generator": with_global_generator,
+    "spawned": lambda: through(lambda g: g.spawn(1)[0].random(), np.random.default_rng(1)),
+    "SciPy spawns": lambda: through(
+        lambda g: scipy.stats.qmc.Halton(1, rng=g).random().item(), np.random.default_rng(1)
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", BODIES)
+def test_a_captured_generator_gives_each_iteration_its_own_stream(kind, backend):
+    body = BODIES[kind]()
+    draws = times(20).dopar(body) + times(20).dopar(body)
+    assert len(set(draws)) == 40
+    body = BODIES[kind]()
+    assert times(20).do(body) + times(20).do(body) == draws
+
+
+def test_a_generator_moves_on_alike_after_do_and_dopar(backend):
+    first, second = np.random.default_rng(1), np.random.default_rng(1)
+    times(5).do(lambda: first.random(9))
+    times(5).dopar(lambda: second.random(9))
+    assert first.random() == second.random() != np.random.default_rng(1).random()
+    assert first.spawn(1)[0].random() == second.spawn(1)[0].random()
+
+
+@pytest.mark.parametrize("many", [repeat, lambda generator: [generator] * 20])
+def test_one_generator_given_to_every_iteration(backend, many):
+    def loop():
+        return foreach(i=range(20), generator=many(np.random.default_rng(1)))
+
+    draws = loop().dopar(lambda generator: generator.random())
+    assert len(set(draws)) == 20
+    assert draws == loop().do(lambda generator: generator.random())
+
+
+def test_generators_as_inputs_are_left_alone(backend):
+    draws = foreach(np.random.default_rng(1).spawn(5)).dopar(lambda own: own.random())
+    assert draws == [own.random() for own in np.random.default_rng(1).spawn(5)]
+
+
+def test_inputs_and_body_may_draw_from_one_generator(backend):
+    def run(way):
+        generator = np.random.default_rng(1)
+        loop = foreach(generator.random() for _ in range(50))
+        return getattr(loop, way)(lambda x: (x, generator.random()))
+
+    assert run("dopar") == run("do")
+
+
+def draw_everything():
+    return np.random.rand(), random.random(), parloop.rng().random(), scipy.stats.norm.rvs()
+
+
+def test_unseeded_draws_never_repeat(backend):
+    np.random.seed(0)
+    parloop.rng()
+    times(2).chunksize(1).dopar(lambda: (np.random.seed(0), random.seed(0)))
+    draws = times(20).dopar(draw_everything) + times(20).dopar(draw_everything)
+    assert len({value for row in draws for value in row}) == 160
+
+
+def test_functions_imported_from_the_global_generators(backend):
+    from random import random as uniform
+
+    from numpy.random import rand
+
+    assert len(set(times(20).combine("c").dopar(lambda: (uniform(), rand())))) == 40
+    assert times(9).seed(1).dopar(lambda: rand()) == times(9).seed(1).do(lambda: rand())
+
+
+@pytest.mark.parametrize("workers", [1, 2, 5])
+@pytest.mark.parametrize("chunksize", [None, 1, 7])
+def test_seeded_draws_are_the_same_everywhere(workers, chunksize, five_workers):
+    loop = times(30).seed(42)
+    expected = loop.do(draw_everything)
+    assert len({value for row in expected for value in row}) == 120
+    assert expected != times(30).seed(43).do(draw_everything)
+    loop = loop.chunksize(chunksize) if chunksize else loop
+    for backend in "fork", five_workers:
+        assert loop.dopar(draw_everything, backend=backend, workers=workers) == expected
+
+
+def test_a_seed_leaves_the_callers_generators_untouched():
+    def after(action):
+        np.random.seed(1)
+        random.seed(1)
+        action()
+        return np.random.rand(), random.random()
+
+    assert after(lambda: times(3).seed(9).do(draw_everything)) == after(lambda: None)
+
+
+def test_a_body_that_seeds_for_itself_matches_the_plain_loop(backend):
+    def body(i):
+        np.random.seed(i)
+        return np.random.rand()
+
+    assert foreach(range(5)).seed(1).dopar(body) == [body(i) for i in range(5)]

@@ -1,0 +1,154 @@
+"""Threads, cores and connections: what makes parallel loops hang or crawl."""
+
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import psutil
+import pytest
+
+from parloop import foreach, last_run, times
+
+
+def test_openmp_before_and_in_a_loop(backend, script):
+    output = script(
+        """
+        import numpy as np, parloop
+        from sklearn.cluster import KMeans
+        data = np.random.default_rng(0).random((3000, 4))
+        def fit(k): return round(KMeans(k, random_state=0).fit(data).inertia_, 3)
+        for workers in 1, 2:
+            expected = [fit(2), fit(3)]
+            print(parloop.foreach([2, 3]).dopar(fit, workers=workers) == expected)
+        print(parloop.last_run().backend)
+        """,
+        backend=backend,
+    )
+    assert output.split() == ["True", "True", "cluster" if backend == "cluster" else "fork"]
+
+
+def test_polars_before_and_in_a_loop(backend, script):
+    output = script(
+        """
+        import polars as pl, parloop
+        frame = pl.DataFrame({"k": [1, 2] * 5000, "x": range(10000)})
+        def total(k): return frame.filter(k=k).group_by("k").agg(pl.sum("x"))["x"][0]
+        expected = [total(1), total(2)]
+        try:
+            print(parloop.foreach([1, 2]).dopar(total) == expected)
+        except parloop.BackendError as error:
+            print(error)
+        """,
+        backend=backend,
+    )
+    assert "polars has started threads" in output if backend == "fork" else output == "True"
+
+
+def test_the_cores_are_divided_and_the_callers_limits_stay(backend, script):
+    output = script(
+        """
+        import numpy, parloop, sklearn.cluster, threadpoolctl
+        def limits(): return {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+        def body():
+            import polars, sklearn.cluster
+            assert (numpy.ones((300, 300)) @ numpy.ones((300, 300))).min() == 300
+            return limits() | {polars.thread_pool_size()}
+        before, cores = limits(), parloop.detect_cores()
+        print(parloop.times(cores).dopar(body, workers=cores)[0], limits() == before)
+        """,
+        backend=backend,
+    )
+    assert output == "{1} True"
+
+
+def test_one_allowed_core_means_one_worker(backend, script):
+    source = """
+        import os, parloop
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(parloop.get_workers(), len(set(parloop.times(50).dopar(os.getpid))))
+    """
+    assert script(source, backend=backend, env={"PARLOOP_WORKERS": ""}) == "1 1"
+
+
+def test_workers_keep_the_callers_affinity(backend):
+    assert times(4).dopar(lambda: os.sched_getaffinity(0)) == [os.sched_getaffinity(0)] * 4
+
+
+@pytest.mark.parametrize("place", [50_000, 200_000 - 4])
+def test_slow_iterations_among_fast_ones_are_shared(backend, place):
+    def body(i):
+        if place <= i < place + 4:
+            began = time.monotonic()
+            time.sleep(0.3)
+            return os.getpid(), began
+
+    slow = list(filter(None, foreach(range(200_000)).dopar(body)))
+    assert len({pid for pid, _ in slow}) == 2
+    first, second, *_ = sorted(began for _, began in slow)
+    assert second - first < 0.3  # taken from a worker that was still in the first
+
+
+def test_an_inner_loop_starts_no_processes(backend):
+    def body():
+        return set(times(4).dopar(os.getpid)) == {os.getpid()}, psutil.Process().children()
+
+    assert times(2).dopar(body) == [(True, [])] * 2
+
+
+@pytest.mark.parametrize("inner", ["fork", "cluster"])
+def test_an_inner_loop_may_name_a_backend(backend, inner):
+    def body(n):
+        return foreach(range(n)).dopar(lambda x: (print(end=""), x * n)[1], backend=inner, workers=2)
+
+    assert foreach([2, 3]).dopar(body) == [[0, 2], [0, 3, 6]]
+
+
+def test_a_failing_loop_leaves_another_threads_alone(backend):
+    def slow():
+        return foreach(range(8)).dopar(lambda i: (time.sleep(0.1), i)[1]), last_run().failures
+
+    with ThreadPoolExecutor(2) as threads:
+        other = threads.submit(slow)
+        failing = threads.submit(foreach(range(8)).dopar, lambda i: 1 / (i - 3))
+        assert isinstance(failing.exception(), ZeroDivisionError)
+        assert other.result() == (list(range(8)), [])
+
+
+def test_workers_outlive_the_thread_that_started_them(backend):
+    stream = foreach(range(200)).stream(lambda i: (time.sleep(0.001), i)[1])
+    with ThreadPoolExecutor(1) as threads:
+        first = threads.submit(next, stream).result()
+    assert [first, *stream] == list(range(200))
+
+
+class Echo(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    wbufsize = -1
+
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(self.path)))
+        self.end_headers()
+        self.wfile.write(self.path.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_warm_http_pool_gives_each_worker_its_own_replies(backend, script):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
+        threading.Thread(target=server.serve_forever).start()
+        source = f"""
+            import parloop, requests
+            session = requests.Session()
+            session.trust_env = False
+            def get(n): return session.get(f"http://127.0.0.1:{server.server_port}/{{n}}").text
+            get(0)
+            print(parloop.foreach(range(200)).dopar(get) == [f"/{{n}}" for n in range(200)], get(7))
+        """
+        try:
+            assert script(source, backend=backend) == "True /7"
+        finally:
+            server.shutdown()

@@ -1,0 +1,263 @@
+"""Results, exceptions and output, on their way to the caller."""
+
+import dataclasses
+import json
+import logging
+import subprocess
+import sys
+import threading
+import traceback
+import warnings
+
+import numpy as np
+import pytest
+
+from parloop import TransferError, foreach, times
+
+
+def test_the_callers_classes_are_untouched(backend, script):
+    output = script(
+        """
+        from parloop import foreach
+        SCALE = 1
+        class Result:
+            def scaled(self): return SCALE
+        method = Result.scaled
+        made = foreach(range(3)).dopar(lambda _: Result())
+        echoed = foreach(Result() for _ in range(3)).dopar(lambda result: result)
+        functions = foreach(range(3)).dopar(lambda n: lambda: n * SCALE)
+        SCALE = 2
+        print({(type(r) is Result, r.scaled()) for r in made + echoed}, Result.scaled is method)
+        print([f() for f in functions])
+        """,
+        backend=backend,
+    )
+    assert output.splitlines() == ["{(True, 2)} True", "[0, 2, 4]"]
+
+
+def test_identities_survive(backend):
+    class Buried:
+        pass
+
+    nothing = object()
+    far_away = [*range(5000), Buried]  # beyond any search of the captured data
+    ((instance, sentinel),) = times(1).dopar(lambda: (far_away[-1](), nothing))
+    assert type(instance) is Buried
+    assert sentinel is nothing
+
+
+def test_a_class_defined_in_the_body(backend):
+    def body(n):
+        @dataclasses.dataclass
+        class Local:
+            value: int
+
+        return Local(n)
+
+    assert [result.value for result in foreach(range(3)).dopar(body)] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: np.arange(200_000)[::2],
+        lambda: np.asfortranarray(np.arange(200_000).reshape(400, -1)),
+        lambda: np.arange(100_000).astype("datetime64[s]"),
+        lambda: np.ma.masked_less(np.arange(100_000), 5),
+        lambda: np.zeros(50_000, [("a", "i4"), ("b", "f8")]),
+        lambda: np.array([None, "a"] * 20_000),
+    ],
+)
+def test_large_arrays_of_any_layout(backend, make):
+    (result,) = foreach([make()]).dopar(lambda array: array)
+    assert (repr(result), result.flags.writeable) == (repr(make()), True)
+    assert result.tolist() == make().tolist()
+
+
+class TwoArguments(Exception):
+    def __init__(self, code, reason):
+        super().__init__(f"{code} {reason}")
+        self.code = code
+
+
+class HoldsLock(Exception):
+    def __init__(self):
+        super().__init__("locked")
+        self.lock = threading.Lock()
+
+
+class Missing(FileNotFoundError):
+    def __init__(self, *, name):
+        super().__init__(2, "gone", name)
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen(Exception):
+    code: int
+
+
+def recurse():
+    recurse()
+
+
+def throw(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    "fail",
+    [
+        lambda: throw(TwoArguments(1, "no")),
+        lambda: throw(HoldsLock()),
+        lambda: throw(Missing(name="x")),
+        lambda: throw(Frozen(3)),
+        lambda: throw(ExceptionGroup("both", [TwoArguments(1, "a"), HoldsLock()])),
+        lambda: json.loads("{"),
+        lambda: b"\xff".decode(),
+        lambda: compile("1 +", "text", "eval"),
+        lambda: np.zeros(2).sum(axis=3),
+        lambda: np.zeros(1, int) + np.array(["a"]),
+        lambda: subprocess.run("exit 3", shell=True, check=True),
+        lambda: next(iter(())),
+        lambda: sys.exit(3),
+    ],
+)
+def test_exceptions_of_any_class(backend, fail):
+    with pytest.raises(BaseException) as plain:
+        fail()
+    with pytest.raises(type(plain.value)) as caught:
+        times(3).dopar(fail)
+    assert (type(caught.value), str(caught.value)) == (type(plain.value), str(plain.value))
+    for name in "code", "errno", "filename", "lineno", "returncode":
+        assert getattr(caught.value, name, None) == getattr(plain.value, name, None)
+
+
+def test_an_exceptions_cause_and_unpicklable_arguments(backend):
+    def body():
+        try:
+            recurse()
+        except RecursionError as error:
+            raise ValueError("outer", threading.Lock()) from error
+
+    with pytest.raises(ValueError, match=r"outer.*lock") as caught:
+        times(1).dopar(body)
+    assert traceback.extract_tb(caught.value.__cause__.__traceback__)[-1].name == "recurse"
+
+
+def test_exit_is_not_an_error_to_pass_over(backend):
+    with pytest.raises(SystemExit):
+        times(3).errors("pass").dopar(lambda: sys.exit(3))
+
+
+def test_stop_iteration_never_cuts_results_short(backend):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(foreach(range(4)).stream(lambda i: next(iter(())) if i == 2 else i))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        foreach(range(4)).when(lambda i: next(iter(()))).dopar(abs)
+
+
+def test_a_lambdas_traceback_has_its_file_and_line(backend):
+    with pytest.raises(ZeroDivisionError) as caught:
+        foreach([0]).dopar(lambda x: 1 / x)
+    frame = traceback.extract_tb(caught.tb)[-1]
+    assert (frame.filename, frame.line) == (__file__, "foreach([0]).dopar(lambda x: 1 / x)")
+
+
+def test_a_result_that_cannot_be_sent_fails_its_iteration(backend):
+    def body(i):
+        return (n for n in "ab") if i == 70 else i
+
+    with pytest.raises(TransferError, match="from iteration 70"):
+        foreach(range(100)).dopar(body)
+    results = foreach(range(100)).errors("pass").dopar(body)
+    assert type(results.pop(70)) is TransferError
+    assert results == [i for i in range(100) if i != 70]
+
+
+def test_a_result_that_cannot_be_loaded_is_an_error(backend):
+    class Broken:
+        def __reduce__(self):
+            return int, ("not a number",)
+
+    with pytest.raises(TransferError, match=r"iteration 0.*not a number"):
+        times(1).dopar(Broken)
+
+
+def test_prints_arrive_as_whole_lines_while_the_loop_runs(backend, script):
+    process = script.start(
+        """
+        import os, sys, time
+        from parloop import foreach
+        print("before")
+        def body(i):
+            for word in "all", "of", "é":
+                print(word, end=" ", flush=True)
+                time.sleep(0.01)
+            print(i)
+            while not os.path.exists("seen"):
+                time.sleep(0.01)
+            sys.stderr.write("no newline")
+        foreach(range(2)).dopar(body)
+        """,
+        backend=backend,
+    )
+    lines = [process.stdout.readline() for _ in range(3)]
+    (script.folder / "seen").touch()
+    assert sorted(lines) == ["all of é 0\n", "all of é 1\n", "before\n"]
+    assert process.communicate(timeout=30) == ("", "no newline" * 2)
+
+
+def test_output_of_compiled_code_is_not_lost_or_doubled(backend, script):
+    source = """
+        import ctypes, parloop
+        ctypes.CDLL(None).puts(b"caller")
+        parloop.times(2).dopar(lambda: ctypes.CDLL(None).puts(b"worker"))
+    """
+    assert sorted(script(source, backend=backend).split()) == ["caller", "worker", "worker"]
+
+
+def test_each_log_record_reaches_the_callers_handler_once(backend, tmp_path):
+    logger = logging.getLogger("parloop_test.child")
+    handler = logging.FileHandler(tmp_path / "log")
+    handler.setFormatter(logging.Formatter("%(message)s %(tag)s"))
+    logging.getLogger("parloop_test").addHandler(handler)
+    logger.setLevel(logging.INFO)
+
+    def body(i):
+        logger.debug("hidden")
+        logger.info("%s", i, extra={"tag": "t", "lock": threading.Lock()})
+        if i == 0:
+            logger.error("failed", exc_info=KeyError("k"), extra={"tag": "t"})
+
+    try:
+        foreach(range(3)).dopar(body)
+    finally:
+        logging.getLogger("parloop_test").removeHandler(handler)
+        handler.close()
+    lines = sorted((tmp_path / "log").read_text().splitlines())
+    assert lines == ["0 t", "1 t", "2 t", "KeyError: 'k'", "failed t"]
+
+
+def test_logging_that_the_body_sets_up(backend, script):
+    script(
+        """
+        import logging, parloop
+        def body(i):
+            logging.basicConfig(level=logging.INFO, format="> %(message)s")
+            handler = logging.FileHandler(f"{i}.log")
+            logging.getLogger("run").addHandler(handler)
+            logging.getLogger("run").info("step %d", i)
+            logging.getLogger("run").removeHandler(handler)
+        parloop.foreach(range(2)).dopar(body)
+        """,
+        backend=backend,
+    )
+    assert sorted(script.errors.splitlines()) == ["> step 0", "> step 1"]
+    assert (script.folder / "1.log").read_text() == "step 1\n"
+
+
+@pytest.mark.parametrize(("action", "count"), [("always", 6), ("default", 1), ("ignore", 0)])
+def test_warnings_follow_the_callers_filters(backend, action, count):
+    with warnings.catch_warnings(record=True, action=action) as caught:
+        times(6).dopar(lambda: warnings.warn("careful", FutureWarning, stacklevel=1))
+    assert [(found.category, found.filename) for found in caught] == [(FutureWarning, __file__)] * count

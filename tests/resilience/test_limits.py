@@ -1,0 +1,118 @@
+"""Memory, descriptors and size. With --full these run at the sizes that the docs state."""
+
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+import parloop
+from parloop import foreach, times
+
+pytestmark = pytest.mark.timeout(900)
+PEAK = """
+        print(next(int(line.split()[1]) // 1024 for line in open("/proc/self/status") if "HWM" in line))
+"""
+
+
+@pytest.fixture(params=["fork", "cluster"])
+def backend(request):
+    return request.param
+
+
+def test_many_loops_leave_nothing_behind(backend, script, scale):
+    output = script(
+        f"""
+        import gc, time, warnings, psutil
+        from parloop import foreach
+        def loops(count):
+            for n in range(count):
+                try:
+                    foreach(range(6)).dopar(lambda i: bytearray(200_000 // (n % 7 + i)))
+                except ZeroDivisionError:
+                    pass
+            foreach(range(6)).chunksize(1).dopar(abs)
+            time.sleep(0.7)
+            gc.collect()
+            family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+            return len(family), sum(p.num_fds() for p in family), sum(p.memory_info().rss for p in family)
+        before, after = loops(100), loops({scale(300, 10_000)})
+        print(*(b - a for a, b in zip(before, after)))
+        """,
+        backend=backend,
+        seconds=800,
+    )
+    processes, descriptors, memory = map(int, output.split())
+    assert (processes, descriptors) == (0, 0)
+    assert memory < 8 << 20
+
+
+def test_summing_a_long_generator(backend, script, scale):
+    count = scale(5_000_000, 100_000_000)
+    source = f"""
+        from parloop import foreach
+        print(foreach(n for n in range({count})).combine("+").dopar(lambda n: n))
+    """
+    total, megabytes = map(int, script(source + PEAK, backend=backend, seconds=800).split())
+    assert (total, megabytes < 100) == (count * (count - 1) // 2, True)
+
+
+@pytest.mark.parametrize("make", ["np.full(500_000, n)", "bytes([n % 256]) * 4_000_000"])
+def test_streaming_large_results_that_follow_small_ones(backend, script, scale, make):
+    count = scale(250, 2500)
+    source = f"""
+        import numpy as np
+        from parloop import foreach
+        results = foreach(range(-50_000, {count})).stream(lambda n: {make} if n >= 0 else ())
+        print(sum(len(result) > 0 and max(result[::500]) >= 0 for result in results))
+    """
+    large, megabytes = map(int, script(source + PEAK, backend=backend, seconds=800).split())
+    assert large == count
+    assert megabytes < 300
+
+
+def test_many_large_results_with_few_descriptors(backend, script, scale):
+    count = scale(1000, 10_000)
+    source = f"""
+        import resource, numpy as np
+        from parloop import foreach
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        results = foreach(range({count})).chunksize(1).dopar(lambda n: np.full(40_000, n))
+        print(sum(result[-1] == n for n, result in enumerate(results)))
+    """
+    assert script(source, backend=backend) == str(count)
+
+
+@pytest.mark.parametrize("kind", ["array", "bytes"])
+def test_a_huge_result(backend, scale, kind):
+    size = scale(40 << 20, 2**31 + 5)
+    make = (lambda: np.full(size, 7, "uint8")) if kind == "array" else (lambda: b"\7" * size)
+    (result,) = times(1).dopar(make, backend=backend)
+    assert (len(result), result[0], result[-1]) == (size, 7, 7)
+
+
+def test_a_small_dev_shm(backend):
+    code = (
+        "import numpy as np, parloop; data = np.ones(20_000_000); out = parloop.shared(data); "
+        f"print(parloop.times(2).dopar(lambda: data + out, backend={backend!r})[1].sum())"
+    )
+    mount = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'
+    command = ["unshare", "-rm", "sh", "-c", mount, "-", sys.executable, "-c"]
+    if subprocess.run([*command, ""], capture_output=True, check=False).returncode:
+        pytest.skip("this user cannot make a mount namespace")
+    assert subprocess.check_output([*command, code], text=True).strip() == "40000000.0"
+
+
+def test_idle_workers_release_their_memory(eventually):
+    data = np.ones(10_000_000)
+
+    def body(_):
+        blocks = [data[:1_000_000] * n for n in range(25)]
+        time.sleep(0.1)
+        return psutil.Process().pid, data.sum() + len(blocks)
+
+    with parloop.make_cluster(2) as cluster:
+        workers = {pid for pid, _ in foreach(range(2)).dopar(body, backend=cluster)}
+        eventually(lambda: all(psutil.Process(pid).memory_info().rss < 80 << 20 for pid in workers))

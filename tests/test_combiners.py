@@ -1,0 +1,132 @@
+import math
+import operator
+from collections import Counter, deque
+from fractions import Fraction
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from parloop import foreach, last_run
+
+
+@pytest.fixture(params=["sequential", "fork", "cluster"])
+def combine(request):
+    def run(values, how, **options):
+        loop = foreach(values).combine(how, **options)
+        return loop.dopar(lambda x: x, backend=request.param, workers=2)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("how", "expected"),
+    [("c", []), ("+", 0), ("*", 1), ("min", None), ("max", None), (sum, 0), (dict, {})],
+)
+def test_no_results(combine, how, expected):
+    assert combine([], how) == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "init"),
+    [
+        ([np.full(2, 200, "uint8")] * 300, np.zeros(2)),
+        ([np.full(2, 200, "uint8")] * 300, 0.5),
+        ([np.full(2, 200, "uint8")] * 300, None),
+        ([np.full(2, 200, "uint8")] * 300, np.zeros(2, "int16")),
+        ([np.full(2, 2**62)] * 300, 0.0),
+        ([np.uint64(2**62)] * 300, 0.0),
+        ([np.int64(2**40)] * 300, None),
+        ([np.full(2, 60000, "float16")] * 300, np.zeros(2)),
+        ([np.full(2, 0.5, "float32")] * 300, None),
+        ([Counter(a=-5), *[Counter(a=1, b=2)] * 300], None),
+        ([Counter(a=1)] * 300, Counter(a=-5)),
+        ([Counter(a=3), Counter(a=-5), Counter(a=1)] * 100, None),
+        ([[1, 2]] * 300, np.zeros(2)),
+        ([10**30, 1, -(10**30)] * 100, None),
+        ([Fraction(1, 3), 1] * 100, None),
+        ([(1,), (2, 3)] * 100, ()),
+        ([b"a", b"bc"] * 100, None),
+        ([1j, 2] * 100, None),
+        ([np.ones(1), np.ones(3), 2] * 100, None),
+    ],
+)
+def test_sums_have_the_left_folds_value_and_type(combine, values, init):
+    options = {} if init is None else {"init": init}
+    expected = reduce(operator.add, [*options.values(), *values])
+    result = combine(values, "+", **options)
+    assert repr(result) == repr(expected)
+    assert getattr(result, "dtype", None) == getattr(expected, "dtype", None)
+
+
+def test_sums_count_booleans(combine):
+    assert repr(combine([True], "+")) == "1"
+    assert combine([np.True_] * 300, "+") == 300
+    assert combine([np.array([True, False])] * 300, "+").tolist() == [300, 0]
+    assert combine([pd.Series([True, False])] * 3, "+").tolist() == [3, 0]
+
+
+@pytest.mark.parametrize("how", ["min", "max"])
+@pytest.mark.parametrize("place", [0, 150, 299])
+def test_nan_wins(combine, how, place):
+    values = [math.nan if n == place else float(n) for n in range(300)]
+    assert math.isnan(combine(values, how))
+    assert np.isnan(combine([np.array([v, 1]) for v in values], how)).tolist() == [True, False]
+
+
+def test_extremes_keep_the_first_of_equals(combine):
+    assert repr(combine([5, *[1, 1.0] * 200], "min")) == "1"
+    assert combine([(2, "b"), (1, "z"), (1, "y")], "min") == (1, "y")
+
+
+def test_functions(combine):
+    assert combine([1, 2, 3], sum) == 6
+    assert combine([1, 2, 3], np.add) == 6
+    assert combine([np.ones(2)] * 3, np.vstack).shape == (3, 2)
+    assert len(combine([pd.Series([1])] * 3, pd.concat)) == 3
+    assert combine([("a", 1)], dict, init={"z": 0}) == {"z": 0, "a": 1}
+    assert combine([1, 2], deque) == deque([1, 2])
+    assert combine(list("abcdefg"), operator.add, associative=True, init=">") == ">abcdefg"
+
+
+def test_neither_init_nor_a_captured_result_is_changed(combine):
+    init, array, counts = [0], np.ones(2), Counter(a=1)
+    assert combine([[1], [2]], operator.iadd, init=init) == [0, 1, 2]
+    assert combine([array] * 200, "+", init=array).tolist() == [201, 201]
+    assert combine([counts] * 200, "+", init=counts) == {"a": 201}
+    assert (init, array.tolist(), counts) == ([0], [1, 1], {"a": 1})
+
+
+def test_do_folds_a_reused_buffer_as_it_is_made():
+    buffer = np.zeros(2)
+
+    def body(i):
+        buffer[:] = i
+        return buffer
+
+    assert foreach(range(500)).combine("+").do(body).tolist() == [sum(range(500))] * 2
+
+
+def test_c(combine):
+    assert combine(["ab", (1, 2), None, {"k": 1}, range(2)], "c") == ["ab", 1, 2, {"k": 1}, 0, 1]
+    assert combine([np.arange(2), np.arange(3)], "c").tolist() == [0, 1, 0, 1, 2]
+    series = combine([pd.Series([1]), pd.Series([2])], "c")
+    pd.testing.assert_series_equal(series, pd.Series([1, 2]))
+
+
+def test_binding_arrays(combine):
+    assert combine([[1, 2]], "rbind").tolist() == [[1, 2]]
+    assert combine([np.array([1, 2]), None, (3, 4)], "cbind").tolist() == [[1, 3], [2, 4]]
+    assert combine([], "rbind").size == 0
+    masked = combine([np.ma.masked_equal([1, 2], 2)] * 2, "rbind")
+    assert masked.mask.tolist() == [[False, True]] * 2
+    with pytest.raises(ValueError, match=r"2 columns.*iteration 2 gave 3"):
+        combine([[1, 2], None, [1, 2, 3]], "rbind")
+    assert last_run().partial == {0: [1, 2], 1: None, 2: [1, 2, 3]}
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize("make", [lambda n: [n], lambda n: "x" * 50, lambda n: Counter([n])])
+def test_sums_that_grow_are_not_quadratic(make):
+    assert len(foreach(range(200_000)).combine("+").do(make)) >= 200_000
