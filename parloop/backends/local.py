@@ -13,7 +13,7 @@ from parloop.backends.processes import Link
 from parloop.backends.shipment import Shipment
 from parloop.core.board import ABORT, ATTEMPT, OVER, POSITION, REACHED, RECALL, Board
 from parloop.core.interrupts import interruptible
-from parloop.core.messages import Chunk, Event, Fatal, Lost, Output, Report
+from parloop.core.messages import STARTING, Chunk, Event, Fatal, Lost, Output, Report
 from parloop.transport.channel import Message
 from parloop.transport.pickling import unpack
 from parloop.worker import server
@@ -65,6 +65,7 @@ class LocalSession(Session):
             self._selector.register(link.channel.socket, selectors.EVENT_READ, worker)
             self.boards[worker].flags[RECALL : ABORT + 1] = b"\0\0"
             self.boards[worker].flags[OVER] = 0
+            self.boards[worker].cells[POSITION] = STARTING  # it may have died since its last loop
             self.brief(worker, link)
         self._chunks_held[worker] += 1
         link.channel.post(server.CHUNK, parcel, chunk.start, chunk.stop)

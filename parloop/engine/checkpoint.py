@@ -85,26 +85,25 @@ class Checkpoint:
 
     def commit_if_due(self) -> None:
         is_old = time.monotonic() - self._committed_at > _COMMIT_SECONDS
-        if is_old or self._unwritten_bytes > _COMMIT_BYTES:
-            self._commit()
+        if (is_old and self._unwritten) or self._unwritten_bytes > _COMMIT_BYTES:
+            self.commit()
 
     def close(self) -> None:
         if os.getpid() == self._pid:
             try:
-                self._commit(is_last=True)
+                self.commit()
             finally:
                 self._store.close()
 
-    def _commit(self, is_last: bool = False) -> None:
+    def commit(self) -> None:
         # A captured file that changes while the loop runs is a log or an output, not an input.
-        if self._unwritten or is_last:
-            now = _stamps(self._captured_files)
-            inputs = {k: v for k, v in self._captured_files.items() if now.get(k) == v}
-            if self._unwritten or inputs != self._captured_files:
-                results, self._unwritten, self._unwritten_bytes = self._unwritten, [], 0
-                self._captured_files = inputs
-                self._store.write(results, {**self._about, "files": json.dumps(inputs)})
-                self._committed_at = time.monotonic()
+        now = _stamps(self._captured_files)
+        inputs = {path: stamp for path, stamp in self._captured_files.items() if now.get(path) == stamp}
+        if self._unwritten or inputs != self._captured_files:
+            results, self._unwritten, self._unwritten_bytes = self._unwritten, [], 0
+            self._captured_files = inputs
+            self._store.write(results, {**self._about, "files": json.dumps(inputs)})
+            self._committed_at = time.monotonic()
 
     def _require_current(self, version: str) -> None:
         about = self._store.about()

@@ -1,5 +1,6 @@
 """One run of a loop from beginning to end."""
 
+import atexit
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -53,10 +54,13 @@ class Execution:
     def stream(self) -> Generator[Any, None, None]:
         outbox = self._state.collector.outbox()
         try:
-            is_running = True
+            is_running = is_first = True
             while is_running:
                 try:
                     is_running = self._fill_outbox()
+                    if is_first:  # by the time that globals are collected, it would be too late
+                        atexit.register(self._close_stream)
+                        is_first = False
                 except Exception:
                     while outbox:
                         yield outbox.popleft()
@@ -64,6 +68,7 @@ class Execution:
                 while outbox:
                     yield outbox.popleft()
         finally:
+            atexit.unregister(self._close_stream)
             self._close_stream()
 
     @uninterruptible
@@ -119,6 +124,8 @@ class Execution:
         driver, self._driver = self._driver, None
         if driver:
             driver.stop(abort)
+            if self._state.checkpoint and not abort:
+                self._state.checkpoint.commit()
             if isinstance(driver, Dispatcher) and not abort:
                 history.note_finished(self._state)
 

@@ -5,10 +5,13 @@ an ``__init__`` of their own, and gives up altogether over a single attribute su
 """
 
 from collections.abc import Callable
-from types import MemberDescriptorType, TracebackType
+from functools import cache
+from types import CodeType, MemberDescriptorType, TracebackType
 from typing import Any
 
 from parloop.core.errors import from_users_frame
+
+_Frame = tuple[str, str, int, str]  # file, function, line and module
 
 
 class Unsendable:
@@ -58,21 +61,14 @@ def _is_builtin_exception(cls: type) -> bool:
     return issubclass(cls, BaseException) and getattr(builtins, cls.__name__, None) is cls
 
 
-def _frames(traceback: TracebackType | None) -> dict[str, Any] | None:
-    if (traceback := from_users_frame(traceback)) is None:
-        return None
-    from tblib import Traceback
-
-    # tblib nests a level for each frame, which a RecursionError's would overflow.
+def _frames(traceback: TracebackType | None) -> list[_Frame]:
     frames = []
-    node = Traceback(traceback)
-    while node:
-        frames.append(node)
-        node = node.tb_next
-    if len(frames) > 100:
-        frames[49].tb_next = frames[-50]
-    described: dict[str, Any] = frames[0].as_dict()
-    return described
+    traceback = from_users_frame(traceback)
+    while traceback:
+        code, module = traceback.tb_frame.f_code, traceback.tb_frame.f_globals.get("__name__")
+        frames.append((code.co_filename, code.co_name, traceback.tb_lineno or 1, str(module)))
+        traceback = traceback.tb_next
+    return frames
 
 
 def _new_exception(cls: Any, base: Any, arguments: tuple[Any, ...]) -> Any:
@@ -91,15 +87,29 @@ def _fill_exception(error: BaseException, state: list[Any]) -> None:
             object.__setattr__(error, name, value)  # a frozen dataclass refuses setattr
         except AttributeError:
             vars(error)[name] = value
-    if frames:
-        from tblib import Traceback
-
-        error.with_traceback(_without_columns(Traceback.from_dict(frames).as_traceback()))
+    error.with_traceback(_traceback(frames))
 
 
-def _without_columns(traceback: TracebackType | None) -> TracebackType | None:
-    """tblib's frames run stand-in code, whose columns would underline the wrong words."""
-    if traceback is None:
-        return None
-    rest = _without_columns(traceback.tb_next)
-    return TracebackType(rest, traceback.tb_frame, -1, traceback.tb_lineno)
+def _traceback(frames: list[_Frame]) -> TracebackType | None:
+    """Real frames are needed, so run a stand-in for each that claims its file, name and line."""
+    traceback = None
+    for filename, name, line, module in reversed(frames):
+        code = _stand_in().replace(co_filename=filename, co_name=name, co_firstlineno=line)
+        try:
+            exec(code, {"__name__": module, "__file__": filename})
+        except LookupError as raised:
+            assert raised.__traceback__
+            if own := raised.__traceback__.tb_next:
+                own.tb_next, traceback = traceback, own
+    return traceback
+
+
+@cache
+def _stand_in() -> CodeType:
+    """It has no columns. tblib's has, and Python then underlines the wrong words of the line."""
+    import ast
+
+    tree = ast.parse("raise LookupError")
+    for node in ast.walk(tree):
+        vars(node).update(col_offset=-1, end_col_offset=-1)
+    return compile(tree, "", "exec")

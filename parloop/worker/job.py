@@ -135,7 +135,11 @@ class _Timed:
                 return result
         except _Expired as expired:
             self._set_alarm(0)
-            traceback = expired.__traceback__
+            traceback = tail = expired.__traceback__
+            while tail and tail.tb_next and tail.tb_next.tb_next:
+                tail = tail.tb_next
+            if tail:
+                tail.tb_next = None  # the signal handler's frame
         raise timeout_error(self._seconds).with_traceback(traceback)
 
     def _set_alarm(self, seconds: float) -> None:
