@@ -7,9 +7,7 @@ from parloop.backends.registry import (
     available_backends,
     get_backend,
     get_workers,
-    make_cluster,
     register_backend,
-    stop_cluster,
 )
 from parloop.core.errors import (
     BackendError,
@@ -21,13 +19,41 @@ from parloop.core.errors import (
     WorkerLost,
 )
 from parloop.engine.record import last_run
+from parloop.loop.cluster import Cluster, make_cluster, stop_cluster
+from parloop.loop.iterators import chunks, columns, files, grid, groups, rows
 from parloop.loop.loop import Loop, foreach, times
+from parloop.timing.benchmark import benchmark
 from parloop.transport.shared import shared
 from parloop.worker.identity import worker
 from parloop.worker.random_streams import rng
 
+# isort: split
+# Last, as they are written on the names above.
+from parloop.patterns.algorithm import Algorithm, compute
+from parloop.patterns.apply import par_apply, par_map, par_matmul
+from parloop.patterns.bridge import register_joblib
+from parloop.patterns.mapreduce import mapreduce
+from parloop.patterns.partition import Partition, partition
+
 __all__ = [
     "Backend",
+    "Algorithm",
+    "Cluster",
+    "Partition",
+    "benchmark",
+    "chunks",
+    "columns",
+    "compute",
+    "files",
+    "grid",
+    "groups",
+    "mapreduce",
+    "par_apply",
+    "par_map",
+    "par_matmul",
+    "partition",
+    "register_joblib",
+    "rows",
     "BackendError",
     "CaptureError",
     "CheckpointError",

@@ -1,74 +1,90 @@
-"""Clusters of lasting local workers: those that users make, and the implicit one."""
+"""Clusters of lasting local workers: the pool behind `make_cluster(n)`, and the implicit one."""
+
+from __future__ import annotations
 
 import os
 import sys
 import threading
 import time
-from typing import Final, Self
+from typing import Final
 
-from parloop.backends.contract import Backend, Session, Work
+from parloop.backends.contract import Backend, Pool, Session, Work
 from parloop.backends.crew import Crew, CrewSession, Lease
 from parloop.core.errors import BackendError
+from parloop.core.interrupts import interruptible
 from parloop.core.threads import OwnThread
+from parloop.transport.parcel import Parcel
 
 IDLE_SECONDS = 300.0
 
 
-class Cluster(Backend):
-    """Lasting worker processes. Use it in a ``with``, or end it with `stop_cluster`."""
-
+class LocalPool(Pool):
     name = "cluster"
     can_kill = True
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._crew = Crew(size)
-        self._is_free = threading.Lock()
-        self._is_stopped = False
+        self._lock = threading.Lock()  # held by the loop that has the crew
+        self._holder: int | None = None
+        self._discarded: list[str] = []
+        self._is_closed = False
         self._crew.fill(size)
 
     @property
     def workers(self) -> int:
         return self._size
 
-    @property
-    def is_stopped(self) -> bool:
-        return self._is_stopped
-
     def start(self, work: Work, workers: int) -> Session:
-        if self._is_stopped:
-            raise BackendError("This cluster has been stopped. Make a new one with make_cluster().")
-        if workers > self._size:
-            raise ValueError(
-                f"workers={workers} is more than the {self._size} that this cluster has. "
-                f"Leave it out, or use make_cluster({workers})."
-            )
-        return CrewSession(work, workers, self._lease)
+        return CrewSession(work, workers, lambda: self._lease(work.is_pinned))
 
-    def stop(self) -> None:
-        self._is_stopped = True
-        if self._is_free.acquire(blocking=False):  # or else the running loop does it at its end
+    def store(self, name: str, export: Parcel | None) -> None:
+        if export is not None:
+            self._crew.exports[name] = export
+        else:
+            self._crew.exports.pop(name, None)
+            self._discarded.append(name)
+            self._catch_up()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """If a loop has the crew, this is called again when it ends."""
+        if self._crew.pid == os.getpid() and self._lock.acquire(blocking=False):
             self._give_back(self._crew)
 
-    def _lease(self) -> Lease:
+    def _lease(self, is_pinned: bool) -> Lease:
         """While the workers are taken, a loop gets stand-ins: it may be what they wait for."""
-        if self._crew.pid == os.getpid() and self._is_free.acquire(blocking=False):
+        is_ours = self._crew.pid == os.getpid()
+        can_wait = is_pinned and self._holder != threading.get_ident()
+        if is_ours and (_wait_for(self._lock) if can_wait else self._lock.acquire(blocking=False)):
+            self._holder = threading.get_ident()
             return self._crew, self._give_back
-        return Crew(self._size), Crew.stop
+        if is_pinned:
+            raise BackendError(
+                "The cluster's workers are busy with a loop or an open stream of this thread. "
+                "Finish or close that first."
+            )
+        stand_ins = Crew(self._size)
+        stand_ins.exports = self._crew.exports
+        return stand_ins, Crew.stop
 
     def _give_back(self, crew: Crew) -> None:
-        self._is_free.release()
-        if self._is_stopped:
-            crew.stop()
+        try:
+            while self._discarded:
+                crew.discard(self._discarded.pop())
+            if self._is_closed:
+                crew.stop()
+        finally:
+            self._holder = None
+            self._lock.release()
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
-    def __repr__(self) -> str:
-        return f"<parloop cluster of {self._size} workers{', stopped' * self._is_stopped}>"
+@interruptible
+def _wait_for(lock: threading.Lock) -> bool:
+    return lock.acquire()
 
 
 class ImplicitCluster(Backend):

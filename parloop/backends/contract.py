@@ -11,6 +11,7 @@ from parloop.backends.cores import detect_cores
 from parloop.core.board import Board
 from parloop.core.messages import Chunk, Event
 from parloop.transport.capture import Capture
+from parloop.transport.parcel import Parcel
 from parloop.worker.job import Job
 
 
@@ -24,6 +25,7 @@ class Work(NamedTuple):
     is_indexed: bool  # every chunk's columns are the tables
     count: int | None  # type: ignore[assignment]  # of iterations, where it is known
     is_streamed: bool
+    is_pinned: bool  # iteration n must run on worker n
     starts_alone: bool  # all of it goes to worker 0 at first, and the others may never be needed
 
 
@@ -92,6 +94,14 @@ class Backend(ABC):
 
     def __repr__(self) -> str:
         return f"<parloop backend {self.name!r}>"
+
+
+class Pool(Backend):
+    """The workers behind a `Cluster`."""
+
+    @abstractmethod
+    def store(self, name: str, export: Parcel | None) -> None:
+        """Have every worker, now and later, hold an export or drop it. It must not block."""
 
 
 class Sequential(Backend):

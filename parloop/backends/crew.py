@@ -35,7 +35,27 @@ class Crew:
         self.boards = [Board(memory[n * board.SIZE :][: board.SIZE]) for n in range(size)]
         self.links: list[Link | None] = [None] * size
         self.settings: list[Snapshot | None] = [None] * size  # the last that each was sent
+        self.exports: dict[str, Parcel] = {}
+        self._exported: list[dict[str, Parcel]] = [{} for _ in range(size)]
         _crews.add(self)
+
+    def post_exports(self, worker: int, link: Link) -> None:
+        exported = self._exported[worker]
+        for name, export in list(self.exports.items()):
+            if exported.get(name) is not export:
+                exported[name] = export
+                link.channel.post(server.STORE, export)
+
+    def discard(self, name: str) -> None:
+        """Only between loops."""
+        for exported, link in zip(self._exported, self.links):
+            exported.pop(name, None)
+            if link:
+                link.channel.post(server.STORE, Parcel(pickle.dumps((name,))))
+                try:
+                    link.channel.flush()
+                except ConnectionError:
+                    link.channel.unsent.clear()
 
     def fill(self, count: int) -> None:
         for worker in range(count):
@@ -67,7 +87,7 @@ class Crew:
                 link.channel.flush()
             except ConnectionError:
                 pass  # the first loop finds it dead
-        self.settings[worker] = None
+        self.settings[worker], self._exported[worker] = None, {}
         return link
 
     def stop(self) -> None:
@@ -81,6 +101,12 @@ def _start_without_ctrl_c(start: Callable[[], None]) -> None:
     if sys.platform == "win32":
         start()
         return
+    from multiprocessing import resource_tracker as standard_tracker
+
+    from loky.backend import resource_tracker
+
+    for tracker in standard_tracker, resource_tracker:  # starting one would unblock the signal
+        tracker.ensure_running()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         start()
@@ -111,6 +137,7 @@ class CrewSession(LocalSession):
         if self._crew.settings[worker] is not self._settings:
             self._crew.settings[worker] = self._settings
             link.channel.post(server.SETTINGS, Parcel(pickle.dumps(self._settings)))
+        self._crew.post_exports(worker, link)
         link.channel.post(server.JOB, self._job, self.size, self.work.job.displays)
 
     def explain_failed_start(self) -> str:

@@ -138,7 +138,7 @@ class ForkSession(LocalSession):
             channel = Channel(connection)
             polls: dict[int, Poll] = {}
             while True:
-                for request, subject, _, parcel in channel.receive():
+                for request, subject, _, parcel, _ in channel.receive():
                     answer: int | None
                     if request == _POLL:
                         answer = polls[subject]()

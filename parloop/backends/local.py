@@ -167,9 +167,9 @@ class LocalSession(Session):
             events.append(self._lose(worker))
 
     def _decode(self, worker: int, message: Message) -> Event:
-        kind, start, stop, parcel = message
+        kind, start, stop, parcel, seconds = message
         if kind == server.REPORT:
-            event = self.shipment.unpack_report(worker, start, stop, parcel)
+            event = self.shipment.unpack_report(worker, start, stop, parcel, seconds)
             self._chunks_held[worker] -= isinstance(event, Report) and event.last
             return event
         try:

@@ -3,15 +3,11 @@
 import os
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from parloop.backends.contract import Backend, Sequential
-from parloop.backends.cores import detect_cores
 from parloop.core.errors import require_callable, require_count
 from parloop.worker.identity import is_in_worker
-
-if TYPE_CHECKING:
-    from parloop.backends.cluster import Cluster
 
 Factory = Callable[..., Backend]
 SEQUENTIAL: Final = Sequential()
@@ -101,23 +97,6 @@ def get_backend() -> Backend:
 def get_workers() -> int:
     """How many workers `.dopar` uses now."""
     return resolve(None, None).size
-
-
-def make_cluster(workers: int | None = None) -> "Cluster":
-    """Start lasting worker processes, by default one for each core."""
-    from parloop.backends.cluster import Cluster
-
-    count = detect_cores() if workers is None else require_count("workers", workers, 1)
-    return Cluster(count)
-
-
-def stop_cluster(cluster: "Cluster | None" = None) -> None:
-    """End a cluster, or without an argument the implicit one."""
-    from parloop.backends.cluster import IMPLICIT
-
-    if cluster is not None and not hasattr(cluster, "stop"):
-        raise TypeError(f"stop_cluster takes what make_cluster gave, not {cluster!r}.")
-    (IMPLICIT if cluster is None else cluster).stop()
 
 
 def resolve(backend: object, workers: int | None) -> Choice:

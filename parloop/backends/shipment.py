@@ -82,9 +82,9 @@ class Shipment:
                         ) from error
             raise
 
-    def unpack_report(self, worker: int, start: int, stop: int, parcel: Parcel) -> Event:
+    def unpack_report(self, worker: int, start: int, stop: int, parcel: Parcel, packing: float = 0.0) -> Event:
         try:
-            pieces, last, seconds, overhead = unpack(parcel, self.ledger)
+            pieces, last, seconds, loading = unpack(parcel, self.ledger)
         except Exception as error:
             failure = TransferError(
                 f"A result from {name_range(start, stop)} was pickled by the worker, but cannot be "
@@ -92,7 +92,7 @@ class Shipment:
             )
             failure.__cause__ = error
             return Fatal(failure)
-        return Report(worker, stop, pieces, last, seconds, overhead, parcel.size)
+        return Report(worker, stop, pieces, last, seconds, packing, parcel.size, loading)
 
     def _problem(self, value: Any) -> Exception | None:
         return pickling_error(value, self.ledger, To.WORKER)
@@ -133,6 +133,16 @@ class Shipment:
             f"`{label}` cannot be sent to the workers: {error}. Create it inside the body, or once "
             f"per worker with .setup({name}=lambda: ...) and a parameter `{name}` on the body."
         )
+
+
+def pack_export(name: str, value: Any) -> Parcel:
+    try:
+        return pack((name, value), Ledger(is_forked=False), To.WORKER, in_one_piece=True)
+    except Exception as error:
+        raise TransferError(
+            f"`{name}` cannot be sent to the workers: {error}. Have each make its own: "
+            f"cluster.call(lambda: worker().store.update({name}=...))."
+        ) from error
 
 
 def _parts(value: Any) -> list[tuple[str, Any]]:

@@ -9,13 +9,13 @@ from parloop.core.accumulators import Accumulator, Batches, Collect, Fold, Runs,
 from parloop.core.arithmetic import Extreme, builtin_rule
 from parloop.core.binding import signature_of
 from parloop.core.regroup import Associative, Rule
-from parloop.core.stacking import bind_arrays, concatenate
+from parloop.core.stacking import bind, concatenate
 from parloop.core.values import ATOMS, MISSING
 
 _STACKING: Final[dict[str, Callable[[Runs], Any]]] = {
     "c": concatenate,
-    "rbind": partial(bind_arrays, name="rbind"),
-    "cbind": partial(bind_arrays, name="cbind"),
+    "rbind": partial(bind, name="rbind"),
+    "cbind": partial(bind, name="cbind"),
 }
 _NAMES: Final = (*_STACKING, "+", "*", "min", "max")
 
@@ -25,6 +25,7 @@ class Combiner(NamedTuple):
     init: Any = MISSING
     rule: Rule | None = None  # how workers may reduce
     keeps_results: bool = False
+    name: str | None = None
 
     def start(self) -> Accumulator:
         if self.init is MISSING or type(self.init) in ATOMS:
@@ -66,7 +67,7 @@ def multicombiner(how: Any, init: Any, limit: int) -> Combiner:
 
 def _by_name_or_whole_list(how: Any, init: Any) -> Combiner | None:
     if isinstance(how, str) and how in _NAMES:
-        return _by_name(how, init)
+        return _by_name(how, init)._replace(name=how)
     if not callable(how):
         problem = ValueError if isinstance(how, str) else TypeError
         names = ", ".join(f'"{name}"' for name in _NAMES)

@@ -62,8 +62,9 @@ class Report(NamedTuple):
     pieces: list[Piece]
     last: bool  # the worker is done with the chunk, and leaves any rest to others
     seconds: float  # spent in the body
-    overhead: float = 0.0  # seconds that sending a report costs
+    overhead: float = 0.0  # seconds spent pickling the report
     size: int = 0  # bytes sent
+    loading: float = 0.0  # seconds spent unpickling inputs
 
 
 class Output(NamedTuple):

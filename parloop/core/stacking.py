@@ -1,10 +1,14 @@
 """The combiners that join results into one larger value: "c", "rbind" and "cbind"."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, Final
 
 from parloop.core.accumulators import Runs, flatten
-from parloop.core.values import ATOMS, brief, is_frame, is_instance
+from parloop.core.frames import has_default_index
+from parloop.core.values import ATOMS, Labeled, is_frame, is_instance, library_of
+
+_STAY_WHOLE: Final = (str, bytes, bytearray, Mapping, Labeled)
+_NUMERIC_KINDS: Final = "biufc"
 
 
 def concatenate(runs: Runs) -> Any:
@@ -15,18 +19,20 @@ def concatenate(runs: Runs) -> Any:
     # An inner loop without results gives [], which must not turn arrays into a list.
     parts = [part for part in results if type(part) is not list or part]
     if parts and all(is_instance(part, "numpy", "ndarray") for part in parts):
-        import numpy
-
-        arrays = [numpy.atleast_1d(part) for part in parts]
-        require_same(runs, "c", lambda result: numpy.shape(result)[1:])
-        return join_arrays(arrays, axis=0)
+        return _concatenate_arrays([pair for pair in _numbered(runs) if type(pair[1]) is not list])
     if parts and all(is_instance(part, "pandas", "Series") for part in parts):
         import pandas
 
-        renumber = all(has_default_index(part) for part in parts)
-        return pandas.concat(parts, ignore_index=renumber)
-    spread = {cls for cls in types if issubclass(cls, Collection)}
-    spread = {cls for cls in spread if not issubclass(cls, str | bytes | bytearray | Mapping)}
+        parts = [part for part in parts if len(part)] or parts[:1]
+        return pandas.concat(parts, ignore_index=all(map(has_default_index, parts)))
+    if parts and len(types - {list}) == 1 and not is_frame(parts[0]):
+        if library_of(type(parts[0])) == "polars" and hasattr(parts[0], "to_frame"):
+            return __import__("polars").concat(parts)
+        if is_instance(parts[0], "pyarrow", "Array"):
+            return __import__("pyarrow").concat_arrays(parts)
+        if is_instance(parts[0], "pyarrow", "ChunkedArray"):
+            return __import__("pyarrow").chunked_array([c for part in parts for c in part.chunks])
+    spread = {c for c in types if issubclass(c, Collection) and not issubclass(c, _STAY_WHOLE)}
     flat: list[Any] = []
     for part in parts:
         if type(part) in spread and getattr(part, "ndim", 1) and not is_frame(part):
@@ -36,40 +42,44 @@ def concatenate(runs: Runs) -> Any:
     return flat
 
 
-def has_default_index(data: Any) -> bool:
-    import pandas
+def _concatenate_arrays(results: list[tuple[str, Any]]) -> Any:
+    import numpy
 
-    index = data.index
-    return isinstance(index, pandas.RangeIndex) and index.name is None and index.start == 0
+    shape = results[0][1].shape[1:]
+    for source, array in results:
+        if array.shape[1:] != shape:
+            raise ValueError(
+                f'"c" needs arrays whose items have the shape {shape}, like the first, but '
+                f"{source} gave items of shape {array.shape[1:]}."
+            )
+    return _join([numpy.atleast_1d(array) for _, array in results], axis=0)
 
 
-def bind_arrays(runs: Runs, name: str) -> Any:
+def bind(runs: Runs, name: str) -> Any:
     """A vector is a row under "rbind" and a column under "cbind"; a matrix stays as it is."""
     import numpy
 
     axis = 0 if name == "rbind" else 1
     results = [result for result in flatten(runs) if result is not None]
     if set(map(type, results)) <= {int, float, bool, list, tuple}:
-        try:
-            table = numpy.array(results)
-        except ValueError:
-            pass  # uneven shapes, which may still fit
-        else:
-            if table.size and table.ndim <= 2 and table.dtype.kind in "biufc":
-                table = table.reshape(len(results), -1)
-                return table.T if axis else table
+        table = _as_numbers(results)
+        if table is not None and table.size and table.ndim <= 2:
+            table = table.reshape(len(results), -1)
+            return table.T if axis else table
 
+    numbered = _numbered(runs)
     blocks: list[Any] = []
-    for source, result in numbered(runs):
-        try:
-            block = numpy.asanyarray(result)
-        except ValueError as error:
-            raise ValueError(f'"{name}" cannot use the result of {source}: {error}') from None
-        is_numeric = block.dtype.kind in "biufc" or isinstance(result, numpy.ndarray)
-        if not is_numeric or block.ndim > 2 or is_frame(result):
-            raise TypeError(
-                f'"{name}" takes numbers, vectors and matrices, but {source} gave '
-                f"{brief(result)}. Collect a list, or pass a function: .combine(pd.concat)."
+    for source, result in numbered:
+        block = _as_numbers(result)
+        if block is None:
+            from parloop.core.tables import bind_table
+
+            parts = _table_parts(numbered)
+            return bind_table(parts, name) if parts else numpy.empty((0, 0))
+        if block.ndim > 2:
+            raise ValueError(
+                f'"{name}" takes at most two dimensions, but {source} gave {block.ndim}. '
+                "Use .combine(np.stack) or .combine(np.concatenate)."
             )
         if block.ndim < 2:
             block = block.reshape((block.size, 1) if axis else (1, block.size))
@@ -82,10 +92,36 @@ def bind_arrays(runs: Runs, name: str) -> Any:
                 f"{block.shape[1 - axis]}."
             )
         blocks.append(block)
-    return join_arrays(blocks, axis) if blocks else numpy.empty((0, 0))
+    return _join(blocks, axis) if blocks else numpy.empty((0, 0))
 
 
-def join_arrays(arrays: list[Any], axis: int) -> Any:
+def _as_numbers(value: Any) -> Any:
+    """None for anything with labels, and for what NumPy would turn into text or objects."""
+    import numpy
+
+    if isinstance(value, numpy.ndarray):
+        return value
+    if type(value) not in (list, tuple, range) and not isinstance(value, int | float | complex | numpy.generic):
+        return None
+    try:
+        array = numpy.asarray(value)
+    except ValueError:  # uneven
+        return None
+    return array if array.dtype.kind in _NUMERIC_KINDS else None
+
+
+def _table_parts(numbered: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """A list of records or frames, as an inner loop gives, is so many parts. Empty is nothing."""
+    parts = []
+    for source, result in numbered:
+        if type(result) is list and all(isinstance(r, dict | Labeled) or is_frame(r) for r in result):
+            parts += [(source, item) for item in result]
+        elif not (is_instance(result, "numpy", "ndarray") and result.size == 0):
+            parts.append((source, result))
+    return [pair for pair in parts if not (isinstance(pair[1], Labeled) and pair[1].result is None)]
+
+
+def _join(arrays: list[Any], axis: int) -> Any:
     import numpy
 
     if any(type(array).__name__ == "MaskedArray" for array in arrays):
@@ -93,21 +129,11 @@ def join_arrays(arrays: list[Any], axis: int) -> Any:
     return numpy.concatenate(arrays, axis)
 
 
-def numbered(runs: Runs) -> Iterator[tuple[str, Any]]:
+def _numbered(runs: Runs) -> list[tuple[str, Any]]:
     """Each result but None, with the name that an error should give it."""
-    for start, values in runs:
-        for offset, value in enumerate(values):
-            if value is not None:
-                yield "init" if start is None else f"iteration {start + offset}", value
-
-
-def require_same(runs: Runs, name: str, shape_of: Any) -> None:
-    first = None
-    for source, result in numbered(runs):
-        if type(result) is not list:
-            first = shape_of(result) if first is None else first
-            if shape_of(result) != first:
-                raise ValueError(
-                    f'"{name}" needs arrays whose rows have the shape {first}, like the first, '
-                    f"but {source} gave rows of shape {shape_of(result)}."
-                )
+    return [
+        ("init" if start is None else f"iteration {start + offset}", value)
+        for start, values in runs
+        for offset, value in enumerate(values)
+        if value is not None
+    ]

@@ -4,7 +4,7 @@ import enum
 import reprlib
 import sys
 from collections.abc import Mapping
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 # Values of these types cannot change and hold no other object.
 ATOMS: Final = frozenset({int, float, complex, bool, str, bytes, range, type(None)})
@@ -18,6 +18,12 @@ class _Missing(enum.Enum):
 
 
 MISSING: Final = _Missing.MISSING
+
+
+class Labeled(NamedTuple):
+    variables: dict[Any, Any]
+    result: Any
+
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 120

@@ -8,7 +8,7 @@ from parloop.core.accumulators import Accumulator
 from parloop.core.errors import warn
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import FAILED, RESULTS, Piece
-from parloop.core.values import name_iteration
+from parloop.core.values import Labeled, name_iteration
 from parloop.engine.ordering import AsFinished, InOrder, ItemsAsFinished, Ordering
 from parloop.engine.plan import Plan
 from parloop.engine.record import Failure, Run
@@ -67,7 +67,7 @@ class Collector:
                 if self._plan.errors == "pass":
                     kind, value = RESULTS, [value]
             if self._plan.is_labeled and kind is RESULTS:
-                value = list(zip(map(self._variables_of, rows_of(start, stop)), value))
+                value = list(map(Labeled, map(self._variables_of, rows_of(start, stop)), value))
             self._ordering.add((start, stop, kind, value))
 
     @interruptible

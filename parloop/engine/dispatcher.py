@@ -66,6 +66,10 @@ class Dispatcher:
     def _hand_out(self) -> float:
         """Fill the queues, and give the seconds until they should be looked at again."""
         state, queues = self._state, self._queues
+        if state.plan.is_pinned:
+            while self._backlog and (own := self._backlog.take(1, is_exact=True)):
+                self._submit(own.start, own)
+            return _WAIT_SECONDS
         is_automatic = state.plan.chunksize is None
         # A second chunk hides the time that a report and the next chunk spend in transit.
         depths = 2 if is_automatic and self._sizer.has_estimate else 1
@@ -134,7 +138,7 @@ class Dispatcher:
         queue = self._queues[report.worker]
         chunk = queue[0]
         self._state.accept(report.pieces, chunk.rows)
-        self._state.run.note_spell(report.worker, report.seconds, report.overhead)
+        self._state.run.note_spell(report.worker, report.seconds, report.overhead + report.loading)
         self._sizer.note_report(report.stop - chunk.start, report)
         self._recovery.note_progress(report.worker)
         if self._window:

@@ -115,6 +115,7 @@ class Execution:
     def _step(self) -> bool:
         assert self._driver
         self._ctrl_c.deliver()
+        self._state.progress.update()
         has_more = self._driver.step()
         if self._state.checkpoint:
             self._state.checkpoint.commit_if_due()

@@ -22,6 +22,7 @@ class Plan(NamedTuple):
     errors: str = "stop"
     is_labeled: bool = False
     is_ordered: bool = True
+    is_pinned: bool = False  # iteration n runs on worker n
     seed: int | None = None
     setup: dict[str, Callable[[], Any]] = {}  # noqa: RUF012  # replaced, never changed
     exports: dict[str, Any] = {}  # noqa: RUF012

@@ -47,11 +47,25 @@ class Run:
             pairs = zip(spells[::2], spells[1::2])
             spells[:] = [Spell(a.start, b.end, a.body + b.body, a.transfer + b.transfer) for a, b in pairs]
 
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each worker's timeline with matplotlib, and return the axes."""
+        from parloop.timing.plots import timeline
+
+        return timeline(self, ax)
+
     def __repr__(self) -> str:
-        return (
-            f"{self.finished:,} iterations in {self.elapsed:.3g} s on {self.workers} workers of "
-            f"{self.backend!r}, because {self.reason}"
-        )
+        spells = [spell for spells in self.timeline.values() for spell in spells]
+        available = self.workers * self.elapsed or 1e-9
+        spent = {"body": sum(s.body for s in spells), "transfer": sum(s.transfer for s in spells)}
+        spent["idle"] = max(available - sum(spent.values()), 0.0)
+        failed = f" ({len(self.failures):,} failed)" * bool(self.failures)
+        lines = [
+            f"{self.finished:,} iteration{'s' * (self.finished != 1)}{failed} in {self.elapsed:.3f} s"
+            f" on {self.workers} worker{'s' * (self.workers != 1)}",
+            f"backend   {self.backend}: {self.reason}",
+            *(f"{name:9} {time / available:4.0%} {time:9.3f} s" for name, time in spent.items()),
+        ]
+        return "\n".join(lines)
 
 
 _latest = threading.local()

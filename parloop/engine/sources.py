@@ -1,7 +1,7 @@
 """Where one loop variable's values come from."""
 
 import gc
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from itertools import count, repeat, tee
@@ -20,14 +20,29 @@ _VIEWS: Final = (type({}.keys()), type({}.values()), type({}.items()))
 _IN_MEMORY: Final = frozenset({dict, OrderedDict, set, frozenset, deque, *_VIEWS})
 
 
-class Table:
-    """Values that can be had by position, so that a forked worker can cut out its own."""
+class Table(ABC):
+    """Values that are cut from some data on demand, so that a forked worker can cut its own."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def __getitem__(self, part: slice) -> Iterable[Any]: ...
+    def __iter__(self) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def part(self, start: int, stop: int) -> "Table":
+        """It holds only the data that it needs, as it may be pickled."""
+
+    def __getitem__(self, which: int | slice) -> Any:
+        positions = range(len(self))[which]
+        if isinstance(positions, int):
+            return next(iter(self.part(positions, positions + 1)))
+        if positions.step != 1:
+            return [self[position] for position in positions]
+        return self.part(positions.start, max(positions.start, positions.stop))
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} items for foreach>"
 
 
 class _Series(Table):
@@ -37,8 +52,11 @@ class _Series(Table):
     def __len__(self) -> int:
         return len(self._series)
 
-    def __getitem__(self, part: slice) -> Any:
-        return self._series.array[part] if self._series.dtype.kind == "O" else self._series.iloc[part]
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._series)
+
+    def part(self, start: int, stop: int) -> "_Series":
+        return _Series(self._series.iloc[start:stop])
 
 
 class Source:
@@ -102,7 +120,7 @@ class Source:
         """The values for one item of the outer levels, and how many there are."""
         if self._is_kept:
             if self._kept is None:
-                (self._kept,) = tee(_snapshots(self.label, self.values), 1)
+                (self._kept,) = tee(snapshots(self.label, self.values), 1)
             return self._kept.__copy__(), None  # type: ignore[attr-defined]
         self._is_spent = self._is_one_shot
         values = self.values
@@ -112,7 +130,7 @@ class Source:
                 require_iterable(self.label, values)
         length = length_of(values)
         if reads_ahead and not _is_stable(values):
-            values = _snapshots(self.label, values)
+            values = snapshots(self.label, values)
         return values, length
 
 
@@ -166,7 +184,7 @@ def _is_stable(values: Any) -> bool:
     return isinstance(values, Table) or is_instance(values, "numpy", "ndarray")
 
 
-def _snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
+def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
     """Copy each item as it comes: an iterator may reuse one buffer, or end a group it gave out."""
     atom = None
     for value in values:
@@ -190,7 +208,7 @@ def _snapshot(label: str, value: Any) -> Any:
             return value.copy()
         return {key: _snapshot(label, item) for key, item in value.items()}
     if cls is GROUP_OF_GROUPBY:
-        return iter(list(_snapshots(label, value)))
+        return iter(list(snapshots(label, value)))
     if cls is object or is_generator(value) or is_instance(value, "pathlib", "PurePath"):
         return value
     if is_instance(value, "numpy", "ndarray") and mapping_under(value):

@@ -13,6 +13,7 @@ from parloop.core.values import ATOMS
 from parloop.engine.collector import Collector, RowsOf
 from parloop.engine.feed import Feed
 from parloop.engine.plan import Plan
+from parloop.engine.progress import Progress
 from parloop.engine.record import Run
 from parloop.engine.replay import replay
 from parloop.transport.capture import MOST_GENERATORS, Capture
@@ -33,12 +34,21 @@ class State:
         self.plan = plan
         self.run = run
         self.is_streamed = is_streamed
+        if plan.is_labeled and (name := plan.levels[-1].combiner.name) in ("+", "*", "min", "max"):
+            raise TypeError(
+                f'.labeled() makes pairs, which "{name}" cannot combine. Leave one of them out, or '
+                "write .final(lambda pairs: min(pairs, key=lambda pair: pair.result))."
+            )
         binding = bind(body, plan.names, tuple(plan.setup))
         self.feed = Feed(plan, reads_ahead=not is_serial)
         self.capture = Capture(_roots(plan, body), _input_samples(plan))
         self._generators = _drawn_from(self.capture)
+        signature = signature_of(body) if binding.unpack is not None else None
+        required = signature.required if signature else ()
+        self._unpacked_into = [name for name in required if name not in plan.setup]
         self._labels: list[tuple[int, Name]] | None = None
         self.collector = Collector(plan, self.feed.marks, run, self.variables_of, is_streamed)
+        self.progress = Progress(plan.progress, self.feed.count, run)
         self.checkpoint: Checkpoint | None = None
         self._before_keys: SavedStates | None = None
         needs_each_result = plan.is_labeled or plan.checkpoint
@@ -69,6 +79,7 @@ class State:
             self.checkpoint = Checkpoint(plan, self.job, self.capture)
 
     def end(self, has_failed: bool) -> None:
+        self.progress.close(is_complete=not has_failed)
         if self._before_keys and has_failed:
             self._before_keys.restore()  # so that running the cell again resumes the same draws
         if self.checkpoint:
@@ -78,7 +89,7 @@ class State:
         feed = self.feed
         labels = [source.label.strip("`") for level in self.plan.levels for source in level.sources]
         return Work(
-            self.job, self.capture, labels, feed.tables, feed.is_indexed, feed.count, self.is_streamed, starts_alone
+            self.job, self.capture, labels, feed.tables, feed.is_indexed, feed.count, self.is_streamed, self.plan.is_pinned, starts_alone
         )
 
     def accept(self, pieces: list[Piece], rows_of: RowsOf) -> None:
@@ -98,12 +109,15 @@ class State:
         return missing
 
     def show(self, output: Output) -> None:
+        self.progress.make_room()
         replay(output)
 
     def variables_of(self, row: Any) -> dict[Any, Any]:
         if self._labels is None:
             self._labels = _labels(self.plan.names, self.job.body, self.job.binding)
         values = (row,) if len(self.plan.names) == 1 else row
+        if self._unpacked_into and type(row) in (tuple, list) and len(row) == len(self._unpacked_into):
+            return dict(zip(self._unpacked_into, row))
         return {label: values[source] for source, label in self._labels}
 
 

@@ -1,4 +1,4 @@
-"""NumPy arrays that pickle would copy into its stream, or should not copy at all."""
+"""Arrays that pickle would copy into its stream, or should not copy at all."""
 
 from typing import Any
 
@@ -30,6 +30,15 @@ def reduce_array(array: Any, files: list[File] | None) -> Any:
     if plain.dtype.kind in "mM":
         return _view_as, (plain.view("int64"), plain.dtype)
     return plain.__reduce_ex__(5)
+
+
+def reduce_arrow(data: Any) -> Any:
+    """A slice would take the whole of its parent's buffers along."""
+    import numpy
+
+    if data.get_total_buffer_size() < 2 * data.nbytes + 4096:
+        return NotImplemented
+    return data.take(numpy.arange(len(data))).__reduce_ex__(5)
 
 
 def reduce_masked(array: Any) -> Any:

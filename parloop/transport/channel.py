@@ -10,8 +10,8 @@ from typing import Final, NamedTuple
 
 from parloop.transport.parcel import CAN_PASS_FILES, File, Parcel
 
-# The message's type and two numbers of its own; then the lengths of the data, sizes and files.
-_HEADER: Final = struct.Struct("=BqqQIB")
+# The message's type and three numbers of its own; then the lengths of the data, sizes and files.
+_HEADER: Final = struct.Struct("=BqqdQIB")
 _READ_SIZE: Final = 120 << 10  # below the size at which malloc maps fresh pages
 MOST_FILES: Final = 250  # Linux passes 253 descriptors at a time
 _ANCILLARY_SIZE: Final = socket.CMSG_SPACE(4 * MOST_FILES) if CAN_PASS_FILES else 0
@@ -24,6 +24,7 @@ class Message(NamedTuple):
     first: int
     second: int
     parcel: Parcel
+    seconds: float  # that it took to pack
 
 
 EMPTY: Final = Parcel(b"")
@@ -38,10 +39,10 @@ class Channel:
         self._received = bytearray()
         self._files: deque[File] = deque()
 
-    def post(self, type: int, parcel: Parcel = EMPTY, first: int = 0, second: int = 0) -> None:
+    def post(self, type: int, parcel: Parcel = EMPTY, first: int = 0, second: int = 0, seconds: float = 0.0) -> None:
         """Queue a message for the next `flush`."""
         data, sizes, files = parcel.data, parcel.sizes, list(parcel.files)
-        header = _HEADER.pack(type, first, second, len(data), len(sizes), len(files))
+        header = _HEADER.pack(type, first, second, seconds, len(data), len(sizes), len(files))
         frame = header + array("q", sizes).tobytes() + data if sizes else header + data
         if self.unsent and not files and len(self.unsent[-1][0]) < _READ_SIZE:
             earlier, files = self.unsent.pop()  # one write wakes the reader once
@@ -85,7 +86,7 @@ class Channel:
         messages = []
         start = 0
         while len(received) - start >= _HEADER.size:
-            type, first, second, length, size_count, file_count = _HEADER.unpack_from(
+            type, first, second, seconds, length, size_count, file_count = _HEADER.unpack_from(
                 received, start
             )
             body = start + _HEADER.size + 8 * size_count
@@ -95,7 +96,7 @@ class Channel:
             if file_count:
                 parcel.sizes = array("q", received[start + _HEADER.size : body])
                 parcel.files = [self._files.popleft() for _ in range(file_count)]
-            messages.append(Message(type, first, second, parcel))
+            messages.append(Message(type, first, second, parcel, seconds))
             start = body + length
         del received[:start]
         return messages

@@ -13,7 +13,7 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any, Final
 
 from parloop.transport.bytecode import Chain, mentions
-from parloop.transport.ledger import Ledger, loading
+from parloop.transport.ledger import Ledger, callers_classes, loading
 from parloop.transport.modules import identity_of, is_users_module, is_users_namespace, module_of
 
 Reduction = tuple[Any, ...]
@@ -201,6 +201,7 @@ def _fill_class(cls: type, state: tuple[Any, Any, str, int | None]) -> None:
     fill(cls, contents)
     if address is not None:
         loading.ledger.note(cls, address)
+        callers_classes[cls] = address
 
 
 def reduce_cached(function: Any) -> Reduction:

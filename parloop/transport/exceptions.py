@@ -5,13 +5,13 @@ an ``__init__`` of their own, and gives up altogether over a single attribute su
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from types import CodeType, MemberDescriptorType, TracebackType
 from typing import Any
 
 from parloop.core.errors import from_users_frame
 
-_Frame = tuple[str, str, int, str]  # file, function, line and module
+_Frame = tuple[str, str, int, int, str]  # file, function, its first line, the line, and module
 
 
 class Unsendable:
@@ -66,7 +66,7 @@ def _frames(traceback: TracebackType | None) -> list[_Frame]:
     traceback = from_users_frame(traceback)
     while traceback:
         code, module = traceback.tb_frame.f_code, traceback.tb_frame.f_globals.get("__name__")
-        frames.append((code.co_filename, code.co_name, traceback.tb_lineno or 1, str(module)))
+        frames.append((code.co_filename, code.co_name, code.co_firstlineno, traceback.tb_lineno or code.co_firstlineno, str(module)))
         traceback = traceback.tb_next
     return frames
 
@@ -93,8 +93,8 @@ def _fill_exception(error: BaseException, state: list[Any]) -> None:
 def _traceback(frames: list[_Frame]) -> TracebackType | None:
     """Real frames are needed, so run a stand-in for each that claims its file, name and line."""
     traceback = None
-    for filename, name, line, module in reversed(frames):
-        code = _stand_in().replace(co_filename=filename, co_name=name, co_firstlineno=line)
+    for filename, name, first, line, module in reversed(frames):
+        code = _stand_in(max(line - first, 0)).replace(co_filename=filename, co_name=name, co_firstlineno=first)
         try:
             exec(code, {"__name__": module, "__file__": filename})
         except LookupError as raised:
@@ -104,12 +104,12 @@ def _traceback(frames: list[_Frame]) -> TracebackType | None:
     return traceback
 
 
-@cache
-def _stand_in() -> CodeType:
+@lru_cache(maxsize=256)
+def _stand_in(lines_before: int) -> CodeType:
     """It has no columns. tblib's has, and Python then underlines the wrong words of the line."""
     import ast
 
-    tree = ast.parse("raise LookupError")
+    tree = ast.parse("\n" * lines_before + "raise LookupError")
     for node in ast.walk(tree):
         vars(node).update(col_offset=-1, end_col_offset=-1)
     return compile(tree, "", "exec")

@@ -6,6 +6,7 @@ arrive as a stranger to `isinstance` or overwrite the caller's own.
 
 import gc
 import threading
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -47,6 +48,8 @@ class _Loading(threading.local):
 
 
 loading = _Loading()
+# In a worker. Instances in its store outlive the loop, and so the ledger, that brought their class.
+callers_classes: "weakref.WeakKeyDictionary[type, int]" = weakref.WeakKeyDictionary()
 
 
 def known(address: int) -> Any:

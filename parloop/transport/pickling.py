@@ -15,10 +15,10 @@ from typing import Any, Final
 
 from parloop.core.values import ATOMS, library_of
 from parloop.transport import definitions
-from parloop.transport.arrays import reduce_array, reduce_masked
+from parloop.transport.arrays import reduce_array, reduce_arrow, reduce_masked
 from parloop.transport.exceptions import reduce_exception
 from parloop.transport.generators import global_generator, global_generator_module
-from parloop.transport.ledger import Ledger, inherited_class, known, loading, noted
+from parloop.transport.ledger import Ledger, callers_classes, inherited_class, known, loading, noted
 from parloop.transport.modules import is_importable, is_users_module
 from parloop.transport.parcel import CAN_PASS_FILES, LARGE_BUFFER, File, Parcel
 
@@ -147,6 +147,8 @@ class _Pickler(pickle.Pickler):
             return cloudpickle.Pickler(io.BytesIO()).reducer_override(cls)
         if self.to is To.DISK and id(cls) in self.ledger.addresses:
             return _class_named, (cls.__module__, cls.__qualname__)
+        if self.to is To.CALLER and cls in callers_classes and not self.ledger.is_forked:
+            return inherited_class, (callers_classes[cls], cls.__qualname__)
         if self.to is To.CALLER and self.ledger.is_forked and self.ledger.existed_at_fork(cls):
             return inherited_class, (id(cls), cls.__qualname__)
         return definitions.reduce_class(cls, self.address_for(cls))
@@ -223,6 +225,8 @@ def _reducer_for(cls: type) -> _Reducer | None:
         return _Pickler.reduce_array
     if library == "numpy" and name == "MaskedArray":
         return lambda _, array: reduce_masked(array)
+    if library == "pyarrow" and hasattr(cls, "get_total_buffer_size"):
+        return lambda _, data: reduce_arrow(data)
     if (library, name) in (("random", "Random"), ("numpy", "RandomState")):
         return _Pickler.reduce_generator
     # Importing cloudpickle takes longer than a small loop, so it waits for a type that needs it.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from parloop.core.board import Board
+from parloop.core.interrupts import uninterruptible
 from parloop.transport.channel import Channel
 from parloop.transport.ledger import Ledger
 from parloop.worker import identity, native_threads
@@ -29,6 +30,7 @@ class Inheritance(NamedTuple):
     thread_cap: int
     variables: dict[str, str]
 
+    @uninterruptible
     def serve(self, index: int, connection: socket.socket, lifeline: int) -> NoReturn:
         """Never returns, since the stack below belongs to the caller's program."""
         try:

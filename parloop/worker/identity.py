@@ -3,6 +3,10 @@
 import threading
 from typing import Any, NamedTuple
 
+from parloop.transport.ledger import Ledger
+from parloop.transport.parcel import Parcel
+from parloop.transport.pickling import unpack
+
 
 class Worker(NamedTuple):
     id: int
@@ -21,6 +25,17 @@ def worker() -> Worker:
     Under `.do`, and outside any loop, the caller is worker 0 of 1.
     """
     return getattr(_thread, "worker", None) or _process
+
+
+def update_store(store: dict[str, Any], export: Parcel) -> None:
+    """An export is a name and a value, or a name alone for an entry to remove."""
+    ledger = Ledger(is_forked=False)
+    try:
+        name, *value = unpack(export, ledger)
+    finally:
+        ledger.mirrors.remove()
+    store.pop(name, None)
+    store.update(zip([name], value))
 
 
 def is_in_worker() -> bool:

@@ -13,6 +13,7 @@ from typing import Final
 
 from parloop.core import board
 from parloop.core.board import OVER, POSITION, Board
+from parloop.core.interrupts import uninterruptible
 from parloop.core.messages import STARTING
 from parloop.transport import libc
 from parloop.transport.channel import Channel, Message
@@ -24,12 +25,13 @@ from parloop.worker import identity, settings
 from parloop.worker.job import Job
 from parloop.worker.lifeline import die_with_caller
 from parloop.worker.random_streams import reseed_globals
-from parloop.worker.server import JOB, SETTINGS, Server
+from parloop.worker.server import JOB, SETTINGS, STORE, Server
 
 _IDLE_SECONDS_BEFORE_TIDYING: Final = 0.25
 _LARGE_JOB_BYTES: Final = 8 << 20
 
 
+@uninterruptible
 def main(connection: socket.socket) -> None:
     connection.setblocking(True)
     connection.set_inheritable(False)
@@ -40,7 +42,7 @@ def main(connection: socket.socket) -> None:
             messages = channel.receive()
         except EOFError:
             return
-    _, index, count, welcome = messages[0]
+    _, index, count, welcome, _ = messages[0]
     memory_name, variables = pickle.loads(welcome.data)
     memory = Segment.open(count * board.SIZE, memory_name or welcome.files[0])
     die_with_caller(None if memory_name else welcome.files[1].descriptor)
@@ -81,10 +83,19 @@ class _LastingServer(Server):
         if message.type == SETTINGS:
             self._settings.wanted = pickle.loads(message.parcel.data)
             importlib.invalidate_caches()
+        elif message.type == STORE:
+            self._update_store(message)
         elif message.type == JOB:
             self._load_job(message)
         else:
             super().handle(message)
+
+    def _update_store(self, message: Message) -> None:
+        if self._is_in_loop:
+            self.end_loop()
+        self._settings.apply_before_loading()
+        self._is_untidy = True
+        identity.update_store(self._store, message.parcel)
 
     def _load_job(self, message: Message) -> None:
         self.board.cells[POSITION] = STARTING

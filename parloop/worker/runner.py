@@ -72,8 +72,11 @@ class Runner:
                         break
                     if job.is_bounded and self._sent > _BOUNDED_CHUNK_BYTES:
                         break
+                    was_short = self._step > 1
                     seconds = self._run_slice()
-                    if self._position < chunk.stop and self._is_report_due(seconds):
+                    # Iterations that have suddenly become slow may have become large too.
+                    is_surprise = was_short and seconds > 8 * _SLICE_SECONDS and not job.rule
+                    if self._position < chunk.stop and (is_surprise or self._is_report_due(seconds)):
                         self._report(last=False)
             finally:
                 self._ticker.action = None

@@ -30,6 +30,7 @@ SETTINGS: Final = 1
 JOB: Final = 2
 CHUNK: Final = 3
 END: Final = 4
+STORE: Final = 9
 # Messages from a worker. A report's numbers are the iterations that it covers.
 REPORT: Final = 5
 OUTPUT: Final = 6
@@ -53,7 +54,7 @@ class Server:
         self._runner: Runner | None = None
         self._has_failed = False
         self._was_cancelled = False
-        self._overhead = 0.0
+        self._loading = 0.0
         self.relay = Relay(self._send_output)
         signal.signal(signal.SIGINT, self._cancel)
         libc.reuse_freed_memory()
@@ -103,24 +104,26 @@ class Server:
         self.board.cells[POSITION] = IDLE
 
     def _run(self, message: Message) -> None:
-        _, start, stop, parcel = message
+        _, start, stop, parcel, _ = message
         cells = self.board.cells
         if self._runner is None:
             cells[POSITION] = STARTING
             self._runner = self.open_job()
         cells[REACHED], cells[POSITION] = start, BETWEEN
+        began = perf_counter()
         columns, *details = unpack(parcel, self.ledger) if parcel.size else ((),)
+        self._loading = perf_counter() - began
         base = start if columns else 0
         self._runner.run(Chunk(start, stop, columns or self.tables, base, *details))
 
     @uninterruptible
-    def send(self, type: int, parcel: Parcel = EMPTY, first: int = 0, second: int = 0) -> None:
+    def send(self, type: int, parcel: Parcel = EMPTY, first: int = 0, second: int = 0, seconds: float = 0.0) -> None:
         if os.getpid() != self._pid:  # a process that the body has forked
             if type != OUTPUT:
                 os._exit(0)
             return
         with self._sending:
-            self.channel.post(type, parcel, first, second)
+            self.channel.post(type, parcel, first, second, seconds)
             self.channel.flush()
 
     def _send_output(self, kind: str, content: Any) -> None:
@@ -129,13 +132,13 @@ class Server:
     def _send_report(
         self, start: int, stop: int, pieces: list[Piece], last: bool, seconds: float
     ) -> int:
-        began = perf_counter()
         if last:
             self.relay.flush()
             libc.flush_c_streams()
-        parcel = pack_report(pieces, (last, seconds, self._overhead), self.ledger)
-        self._overhead = perf_counter() - began
-        self.send(REPORT, parcel, start, stop)
+        began = perf_counter()
+        parcel = pack_report(pieces, (last, seconds, self._loading), self.ledger)
+        self._loading = 0.0
+        self.send(REPORT, parcel, start, stop, perf_counter() - began)
         return parcel.size
 
     def _cancel(self, number: int, frame: FrameType | None) -> None:

@@ -1,5 +1,6 @@
 """Loops in a real Jupyter kernel."""
 
+import re
 import time
 
 import pytest
@@ -82,10 +83,9 @@ def test_display_and_figures_reach_the_cell(kernel):
 def test_a_traceback_shows_the_cell_and_its_line(kernel):
     kernel.text("def body(x):\n    y = x - 1\n    return marker / y\nmarker = 1")
     ((kind, error),) = kernel.run("foreach(x=[2, 1]).dopar(body)")
-    shown = "\n".join(error["traceback"])
+    shown = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error["traceback"]))
     assert (kind, error["ename"]) == ("error", "ZeroDivisionError")
-    assert "marker" in shown
-    assert "In[" in shown.split("marker")[0].rsplit("dopar", 1)[1]
+    assert re.search(r"(?s)Cell In\[\d+\], line 3.*--> 3 +return marker / y", shown)
     assert "iteration 1 (x=1)" in shown
 
 

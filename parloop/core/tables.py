@@ -1,0 +1,212 @@
+"""The combiners "rbind" and "cbind" for frames and records."""
+
+import dataclasses
+from collections.abc import Mapping
+from itertools import groupby
+from typing import Any
+
+from parloop.core.frames import has_default_index, wrap
+from parloop.core.values import Labeled, brief, is_frame, is_instance, library_of
+
+Numbered = list[tuple[Any, Any]]  # results, each with the name that an error should give it
+
+
+def bind_table(results: Numbered, name: str) -> Any:
+    if name == "cbind" and not isinstance(results[0][1], Labeled):
+        return _side_by_side(results)
+    frames: Numbered = []
+    for are_frames, group in groupby(results, lambda pair: is_frame(_value_of(pair[1]))):
+        run = list(group)
+        if are_frames:
+            frames += ((source, _with_labels(result)) for source, result in run)
+        else:
+            frames.append((run[0][0], _from_records(run, name)))
+    table = _one_below_another(frames)
+    return table if name == "rbind" else wrap(table).to_pandas().T
+
+
+def _value_of(result: Any) -> Any:
+    return result.result if isinstance(result, Labeled) else result
+
+
+def _labels_of(result: Labeled) -> dict[Any, Any]:
+    return {name: value for name, value in result.variables.items() if not is_frame(value)}
+
+
+def _as_record(value: Any) -> Any:
+    """A mapping, or a list for a record without names."""
+    if isinstance(value, Mapping):
+        return value if isinstance(value, dict) else dict(value)
+    if is_instance(value, "pandas", "Series"):
+        return value.to_dict()
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value))
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if is_instance(value, "numpy", "void") and value.dtype.names:
+        return dict(zip(value.dtype.names, value.item()))
+    if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0):
+        return list(value)
+    return value.to_list() if library_of(type(value)) == "polars" else [value]
+
+
+def _records(results: Numbered, name: str) -> list[dict[Any, Any]]:
+    records, width = [], None
+    for source, result in results:
+        value = _value_of(result)
+        is_labeled = value is not result
+        if isinstance(value, BaseException) and not is_labeled:
+            raise TypeError(
+                f'"{name}" has no place for the {value!r} of {source}. Add .labeled() to keep '
+                'failures as rows, or use .errors("remove").'
+            )
+        record = _as_record(value)
+        if isinstance(record, list):
+            if is_labeled and len(record) == 1 and record[0] is value:
+                record = {"result": value}
+            elif record:
+                width = len(record) if width is None else width
+                if len(record) != width:
+                    raise ValueError(
+                        f'"{name}" needs {width} values from each iteration, like the first, but '
+                        f"{source} gave {brief(value)}."
+                    )
+                record = dict(enumerate(record))
+        if is_labeled:
+            labels = _labels_of(result)
+            clashes = {key for key in labels if key in record and not _same(record[key], labels[key])}
+            record = labels | {f"{k}_result" if k in clashes else k: v for k, v in dict(record).items()}
+        if record:
+            records.append(record)
+    return records
+
+
+def _same(first: Any, second: Any) -> bool:
+    """By their text, under which a missing key equals itself and NumPy's 1 equals Python's."""
+    return first is second or str(first) == str(second)
+
+
+def _from_records(results: Numbered, name: str) -> Any:
+    import pandas
+
+    values = [result for _, result in results]
+    if all(is_instance(value, "pandas", "Series") and value.name is not None for value in values):
+        return pandas.DataFrame(values)  # their names become the index
+    return pandas.DataFrame(_records(results, name))
+
+
+def _with_labels(result: Any) -> Any:
+    """The variables become the first columns, unless the frame has them already."""
+    if not isinstance(result, Labeled):
+        return result
+    frame, labels = result.result, _labels_of(result)
+    if is_instance(frame, "pandas", "DataFrame"):
+        frame = frame.copy(deep=False)
+        for name, value in reversed(labels.items()):
+            if name in frame and not all(_same(cell, value) for cell in frame[name].drop_duplicates()):
+                frame = frame.rename(columns={name: f"{name}_result"})
+            if name not in frame:
+                frame.insert(0, name, [value] * len(frame))
+        return frame
+    import narwhals
+
+    wrapped = wrap(frame)
+    for name, value in reversed(labels.items()):
+        name = str(name)
+        if name in wrapped.columns and not all(_same(c, value) for c in wrapped[name].unique().to_list()):
+            wrapped = wrapped.rename({name: f"{name}_result"})
+        if name not in wrapped.columns:
+            cell = str(value) if is_instance(value, "pathlib", "PurePath") else value
+            column = narwhals.new_series(name, [cell] * len(wrapped), backend=wrapped.implementation)
+            wrapped = wrapped.with_columns(column).select(name, *wrapped.columns)
+    return wrapped.to_native()
+
+
+def _of_one_library(frames: Numbered, name: str) -> tuple[str, Numbered]:
+    """Without the empty ones, whose columns and types would otherwise leak into the result."""
+    filled = [(source, frame) for source, frame in frames if len(frame)]
+    filled = filled or [max(frames, key=lambda pair: len(pair[1].columns))]
+    libraries = {cls: _library(cls) for cls in {type(frame) for _, frame in filled}}
+    library = libraries[type(filled[0][1])]
+    for source, frame in filled if len(libraries) > 1 else ():
+        if libraries[type(frame)] != library:
+            raise TypeError(
+                f'"{name}" needs {library} frames, like the first, but {source} gave '
+                f"{libraries[type(frame)]}'s or a record. Return one kind throughout."
+            )
+    return library, filled
+
+
+def _library(cls: type) -> str:
+    return "pandas" if any(library_of(base) == "pandas" for base in cls.__mro__) else library_of(cls)
+
+
+def _one_below_another(numbered: Numbered) -> Any:
+    library, numbered = _of_one_library(numbered, "rbind")
+    frames = [frame for _, frame in numbered]
+    try:
+        return _stack(library, frames)
+    except Exception as error:
+        for source, frame in numbered[1:]:
+            try:
+                _stack(library, [frames[0], frame])
+            except Exception:
+                raise ValueError(f'"rbind" cannot put the frame of {source} below the first: {error}') from error
+        raise
+
+
+def _stack(library: str, frames: list[Any]) -> Any:
+    """Each library's own function, as only those widen a column of integers to meet floats."""
+    module = __import__(library)
+    if library == "pandas":
+        return module.concat(frames, ignore_index=all(map(has_default_index, frames)))
+    if library == "polars":
+        return module.concat(frames, how="diagonal_relaxed")
+    if library == "pyarrow":
+        return module.concat_tables(map(module.table, frames), promote_options="permissive")
+    import narwhals
+
+    return narwhals.concat(map(wrap, frames), how="diagonal").to_native()
+
+
+def _side_by_side(results: Numbered) -> Any:
+    parts = [(source, _as_column(source, value, n)) for n, (source, value) in enumerate(results)]
+    library, parts = _of_one_library(parts, "cbind")
+    first, names = parts[0][1], set()
+    are_records = all(not is_frame(value) for _, value in results)
+    for source, part in parts:
+        problem = None
+        is_by_label = library == "pandas" and not (has_default_index(part) and has_default_index(first))
+        if is_by_label and not part.index.equals(first.index):
+            is_unique = part.index.is_unique and first.index.is_unique
+            if not (is_unique and (are_records or set(part.index) == set(first.index))):
+                problem = "has another index than the first. To join by position, reset it"
+        elif len(part) != len(first):
+            problem = f"has {len(part)} rows, and the first has {len(first)}"
+        if library != "pandas":
+            if repeated := names.intersection(wrap(part).columns):
+                problem = f"repeats the column {repeated.pop()!r}. Give each its own name"
+            names.update(wrap(part).columns)
+        if problem:
+            raise ValueError(f'"cbind" cannot use the result of {source}: it {problem}.')
+    if library == "pandas":
+        import pandas
+
+        return pandas.concat([part for _, part in parts], axis=1)
+    import narwhals
+
+    return narwhals.concat([wrap(part) for _, part in parts], how="horizontal").to_native()
+
+
+def _as_column(source: Any, value: Any, number: int) -> Any:
+    if is_frame(value):
+        return value
+    if hasattr(value, "to_frame"):
+        is_unnamed = value.name is None or value.name == ""
+        name = number if is_instance(value, "pandas", "Series") else str(number)
+        return value.to_frame(name) if is_unnamed else value.to_frame()
+    import pandas
+
+    (record,) = _records([(source, value)], "cbind") or [{}]
+    has_names = list(record) != list(range(len(record)))
+    return pandas.Series(record if has_names else list(record.values())).to_frame(number)

@@ -1,0 +1,1 @@
+"""Classic patterns, written on the public interface alone."""

@@ -1,0 +1,1 @@
+"""Measuring loops and callables, and showing the result."""

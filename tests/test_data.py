@@ -1,0 +1,176 @@
+"""Iterators over arrays, frames and files, and binding results into tables."""
+
+import dataclasses
+import pickle
+from collections import namedtuple
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from parloop import chunks, columns, files, foreach, grid, groups, rows
+
+FRAME = pd.DataFrame(
+    {"k": ["b", None, "a", "b", "a"], "n": [1, 1, 2, 2, 2], "x": [0.5, 1.5, 2.5, 3.5, 4.5]},
+    index=[7, 7, -1, 3, 0],
+)
+Pair = namedtuple("Pair", "a b")
+
+
+@dataclasses.dataclass
+class Record:
+    a: int
+    b: str
+
+
+def bound(values, how="rbind"):
+    return foreach(values).combine(how).dopar(lambda value: value)
+
+
+def test_rows_and_columns(backend):
+    assert foreach(rows(FRAME)).dopar(lambda row: repr(row["n"])) == list("11222")
+    assert foreach(columns(FRAME)).dopar(lambda c: (c.name, len(c))) == [(n, 5) for n in FRAME]
+    matrix = np.arange(6).reshape(2, 3)
+    assert foreach(rows(matrix)).dopar(np.sum) == [3, 12]
+    assert foreach(columns(matrix)).dopar(np.sum) == [3, 5, 7]
+    with pytest.raises(ValueError, match="two columns 'n'"):
+        rows(FRAME[["n", "n"]])
+
+
+@pytest.mark.parametrize("make", [range, np.arange, lambda n: iter(range(n)), lambda n: pd.Series(range(n))])
+@pytest.mark.parametrize(
+    ("length", "options", "sizes"),
+    [
+        (10, {"size": 4}, [4, 4, 2]),
+        (10, {"count": 4}, [3, 3, 2, 2]),
+        (2, {"count": 4}, [1, 1]),
+        (0, {"size": 4}, []),
+        (0, {"count": 4}, []),
+    ],
+)
+def test_chunks(backend, make, length, options, sizes):
+    parts = foreach(chunks(make(length), **options)).dopar(list)
+    assert list(map(len, parts)) == sizes
+    assert [value for part in parts for value in part] == list(range(length))
+
+
+@pytest.mark.parametrize("frame", [FRAME, FRAME.reset_index(drop=True)])
+def test_chunks_of_a_frame_bind_back_to_it(backend, frame):
+    assert_frame_equal(bound(chunks(frame, size=2)), frame)
+
+
+@pytest.mark.parametrize("by", ["k", ["k"], ["n", "k"]])
+@pytest.mark.parametrize("frame", [FRAME, FRAME.astype({"k": "category"}), FRAME.iloc[:0]])
+def test_groups_are_those_of_pandas_with_missing_keys(backend, frame, by):
+    expected = list(frame.groupby(by, dropna=False, observed=True))
+    results = foreach(groups(frame, by)).dopar(lambda key, part: (key, part))
+    assert [str(key) for key, _ in results] == [str(key) for key, _ in expected]
+    for (_, part), (_, wanted) in zip(results, expected):
+        assert_frame_equal(part, wanted)
+
+
+def test_a_slice_of_groups_holds_only_its_rows():
+    frame = pd.DataFrame({"k": np.arange(100_000) % 100})
+    assert len(pickle.dumps(groups(frame, "k")[3:4])) < 30_000
+    with pytest.raises(ValueError, match="no column 'K'"):
+        groups(frame, "K")
+
+
+def test_grid():
+    assert foreach(**grid(a=[1, 2], b="x y".split())).do(lambda a, b: f"{a}{b}") == ["1x", "1y", "2x", "2y"]
+    assert grid(a=[1], b=[]) == {"a": [], "b": []}
+    with pytest.raises(TypeError, match=r"kernel=\['rbf'\]"):
+        grid(kernel="rbf")
+
+
+def test_files(backend, tmp_path):
+    folder = tmp_path / "données [2024]"
+    (folder / "sub.log").mkdir(parents=True)
+    for name, text in {"b.log": "b", "a é.log": "", "sub.log/c.log": "c", "d.txt": "d"}.items():
+        (folder / name).write_text(text)
+    assert foreach(files(folder / "**/*.log")).dopar(lambda path: path.read_text()) == ["", "b", "c"]
+    assert [path.name for path in files(f"{tmp_path}/*/[bd].*")] == ["b.log", "d.txt"]
+    assert [path.read_text() for path in files(f"file://{tmp_path}/*/*.txt")] == ["d"]
+    with pytest.raises(FileNotFoundError, match=r"\*\.csv"):
+        files(folder / "*.csv")
+
+
+@pytest.mark.parametrize(
+    "record",
+    [lambda a, b: {"a": a, "b": b}, Pair, Record, lambda a, b: pd.Series({"a": a, "b": b})],
+)
+def test_records_become_rows_or_columns(record):
+    values = [record(1, "x"), None, record(2, "y")]
+    assert_frame_equal(bound(values), pd.DataFrame({"a": [1, 2], "b": ["x", "y"]}))
+    assert bound(values, "cbind").to_dict("list") == {0: [1, "x"], 1: [2, "y"]}
+
+
+def test_mixed_values_never_become_text():
+    assert_frame_equal(bound([(1, "x"), (2, "y")]), pd.DataFrame([(1, "x"), (2, "y")]))
+    assert_frame_equal(bound([{"a": 1}, {"b": 2}]), pd.DataFrame([{"a": 1}, {"b": 2}]))
+    with pytest.raises(ValueError, match=r"2 values.*iteration 1"):
+        bound([(1, "x"), (2, "y", 3)])
+
+
+def test_frames_are_matched_by_name_and_empty_ones_change_nothing():
+    first, second = pd.DataFrame({"a": [1], "b": [2]}), pd.DataFrame({"b": [4], "a": [3]})
+    table = bound([pd.DataFrame(), first, None, pd.DataFrame({"z": []}), [], second])
+    assert_frame_equal(table, pd.DataFrame({"a": [1, 3], "b": [2, 4]}))
+    assert_frame_equal(bound([FRAME[["k"]], FRAME["n"], FRAME[["x"]]], "cbind"), FRAME)
+    with pytest.raises(ValueError, match="iteration 1: it has 2 rows"):
+        bound([first, pd.DataFrame({"c": [1, 2]})], "cbind")
+    with pytest.raises(ValueError, match="iteration 1: it has another index"):
+        bound([first, second.set_axis([5])], "cbind")
+
+
+def test_a_labeled_sweep_is_a_tidy_table(backend):
+    sweep = foreach(**grid(a=[1, 2], b=["x"])).labeled().combine("rbind")
+    keys = {"a": [1, 2], "b": ["x", "x"]}
+    assert_frame_equal(sweep.dopar(lambda a: a / 2), pd.DataFrame(keys | {"result": [0.5, 1]}))
+    assert_frame_equal(sweep.dopar(lambda a: {"a": a, "s": -a}), pd.DataFrame(keys | {"s": [-1, -2]}))
+    assert_frame_equal(sweep.dopar(lambda a: {"a": 0}), pd.DataFrame(keys | {"a_result": [0, 0]}))
+    table = sweep.dopar(lambda a: pd.DataFrame({"n": range(a)}))
+    assert_frame_equal(table, pd.DataFrame({"a": [1, 2, 2], "b": ["x"] * 3, "n": [0, 0, 1]}))
+    nested = foreach(a=[1, 2]).combine("rbind").foreach(b=["x"]).labeled()
+    for loop in nested, nested.combine("rbind"):
+        assert_frame_equal(loop.dopar(lambda a: a), pd.DataFrame(keys | {"result": [1, 2]}))
+    by_group = foreach(groups(FRAME, "n")).labeled().combine("rbind")
+    assert by_group.dopar(lambda n, part: len(part)).to_dict("list") == {"n": [1, 2], "result": [2, 3]}
+
+
+@pytest.mark.parametrize("make", ["pl.DataFrame", "pa.table"])
+def test_polars_and_arrow(script, make):
+    """In a script, since polars's threads would keep the other tests from forking."""
+    output = script(f"""
+        import narwhals as nw, polars as pl, pyarrow as pa, pytest
+        from parloop import *
+        make = {make}
+        frame = make({{"k": ["b", None, "a", "b"], "x": [1, 2, 3, 4]}})
+        def plain(table):
+            assert type(table) is type(frame)
+            return nw.from_native(table).to_dict(as_series=False)
+        def bound(values, how="rbind"): return foreach(values).combine(how).dopar(lambda v: v)
+
+        assert foreach(rows(frame)).dopar(lambda row: row["k"]) == ["b", None, "a", "b"]
+        assert foreach(columns(frame)).dopar(len) == [4, 4]
+        assert plain(bound(chunks(frame, count=3))) == plain(frame)
+        parts = foreach(groups(frame, "k")).dopar(lambda key, part: (key, part))
+        assert [(k, plain(part)["x"]) for k, part in parts] == [("a", [3]), ("b", [1, 4]), (None, [2])]
+        mixed = [make({{"a": [1], "b": ["x"]}}), make({{"z": []}}), make({{"b": [None], "a": [0.5]}})]
+        assert plain(bound(mixed)) == {{"a": [1, 0.5], "b": ["x", None]}}
+        assert plain(bound([make({{"a": [1]}}), make({{"b": [2]}})], "cbind")) == {{"a": [1], "b": [2]}}
+        with pytest.raises(ValueError, match="iteration 1: it repeats the column 'a'"):
+            bound([make({{"a": [1]}})] * 2, "cbind")
+        joined = bound([frame["x"], frame["x"]], "c")
+        assert (type(joined), len(joined)) == (type(frame["x"]), 8)
+        sweep = foreach(n=[1, 2]).labeled().combine("rbind").dopar(lambda n: make({{"y": [n * 2]}}))
+        assert plain(sweep) == {{"n": [1, 2], "y": [2, 4]}}
+        assert plain(par_apply(len, frame, 0)) == {{"k": [4], "x": [4]}}
+
+        shards = partition(frame, "k")
+        assert plain(shards.map(len).collect()) == {{"k": ["a", "b", None], "result": [1, 2, 1]}}
+        assert plain(shards.map(lambda part: part[:1]).collect()) == {{"k": ["a", "b", None], "x": [3, 1, 2]}}
+        print("all hold")
+    """)
+    assert output == "all hold"
