@@ -1,5 +1,8 @@
+import multiprocessing
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -7,17 +10,23 @@ import parloop
 from parloop.conformance.checks import *  # noqa: F403
 
 
-@pytest.fixture(scope="module", params=["sequential", "auto", "fork", "cluster", "make_cluster"])
+OBJECTS = {
+    "make_cluster": lambda: parloop.make_cluster(2),
+    "thread pool": lambda: ThreadPoolExecutor(2),
+    "process pool": lambda: ProcessPoolExecutor(2, multiprocessing.get_context("spawn")),
+}
+
+
+@pytest.fixture(scope="module", params=["sequential", "auto", "fork", "cluster", "threads", *OBJECTS])
 def backend(request):
-    chosen = parloop.make_cluster(2) if request.param == "make_cluster" else request.param
-    with parloop.register_backend(chosen, workers=2) as registered:
-        yield registered
-    if request.param == "make_cluster":
-        parloop.stop_cluster(chosen)
+    with OBJECTS.get(request.param, lambda: nullcontext(request.param))() as chosen:
+        with parloop.register_backend(chosen, workers=2) as registered:
+            yield registered
 
 
-def test_one_command_runs_the_suite(tmp_path):
-    command = [sys.executable, "-m", "parloop.conformance", "fork", "-q"]
+@pytest.mark.parametrize("name", ["fork", "joblib"])
+def test_one_command_runs_the_suite(tmp_path, name):
+    command = [sys.executable, "-m", "parloop.conformance", name, "-q"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout
     assert " passed" in run.stdout

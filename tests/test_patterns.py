@@ -239,5 +239,6 @@ def test_a_lost_shard_is_an_error(eventually, is_gone):
     with pytest.raises(ParloopError, match="lost the shard"):
         shards.collect()
     del shards
+    foreach([]).do(abs)  # until now, last_run() held the error, and its traceback the partition
     gc.collect()
     eventually(lambda: all(map(is_gone, pids)))

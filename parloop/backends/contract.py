@@ -24,6 +24,7 @@ class Work(NamedTuple):
     tables: Sequence[Any]  # the inputs that are in memory; `Chunk.columns` may be this very list
     is_indexed: bool  # every chunk's columns are the tables
     count: int | None  # type: ignore[assignment]  # of iterations, where it is known
+    has_fixed_chunks: bool
     is_streamed: bool
     is_pinned: bool  # iteration n must run on worker n
     starts_alone: bool  # all of it goes to worker 0 at first, and the others may never be needed
@@ -35,6 +36,7 @@ class Session(ABC):
     name: str
     size: int
     reason = ""  # why the backend that was asked for handed over to this one
+    depth = 2  # how many chunks a worker may hold
     latency = 0.0  # seconds that a chunk's round trip costs beyond pickling
 
     @abstractmethod
@@ -64,7 +66,7 @@ class Session(ABC):
 
 class Backend(ABC):
     name: str
-    can_kill = False  # and so honour `.timeout`
+    can_kill = False  # its sessions have boards, and so it can honour `.timeout` and `.retries(0)`
     shares_memory = False  # bodies see and change the caller's own objects
 
     @property

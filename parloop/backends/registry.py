@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any, Final, NamedTuple
 
 from parloop.backends.contract import Backend, Sequential
 from parloop.core.errors import require_callable, require_count
+from parloop.core.values import is_instance
 from parloop.worker.identity import is_in_worker
 
 Factory = Callable[..., Backend]
@@ -27,7 +29,14 @@ _factories: Final[dict[str, Factory]] = {
     "sequential": Sequential,
     "fork": _lazy("fork", "Fork"),
     "cluster": _lazy("cluster", "IMPLICIT"),
+    "threads": _lazy("engines.threads", "Threads"),
+    "joblib": _lazy("engines.joblib", "Joblib"),
+    "dask": _lazy("engines.dask", "Dask"),
+    "ray": _lazy("engines.ray", "Ray"),
+    "spark": _lazy("engines.spark", "Spark"),
+    "mpi": _lazy("engines.mpi", "MPI"),
 }
+_URL_SCHEMES: Final = {"tcp": "dask", "tls": "dask", "ray": "ray", "spark": "spark"}
 
 
 class Choice(NamedTuple):
@@ -54,8 +63,14 @@ class Registration:
     def __init__(self, choice: Choice, earlier: Choice | None) -> None:
         self._choice = choice
         self._earlier = earlier
+        self._is_temporary = False
+
+    def __del__(self) -> None:
+        if self._earlier and not self._is_temporary:  # it is replaced for good
+            self._earlier.close()
 
     def __enter__(self) -> Backend:
+        self._is_temporary = True
         return self._choice.backend
 
     def __exit__(self, *_: object) -> None:
@@ -70,7 +85,7 @@ class Registration:
 def register_backend(
     backend: object = "auto", workers: int | None = None, **options: Any
 ) -> Registration:
-    """Select what `.dopar` uses: a name from `available_backends`, a cluster or a `Backend`."""
+    """Select what `.dopar` uses: a name from `available_backends`, a cluster or an engine."""
     global _registered
     earlier, _registered = _registered, _choose(backend, workers, "it is registered", options)
     return Registration(_registered, earlier)
@@ -110,21 +125,28 @@ def resolve(backend: object, workers: int | None) -> Choice:
     choice = _registered
     if choice is None or choice.backend.is_stopped:
         name = os.environ.get("PARLOOP_BACKEND")
-        reason = "PARLOOP_BACKEND names it" if name else "it is the default"
-        return _choose(name or "auto", workers, reason, {})
+        choice = _default(name or "auto", "PARLOOP_BACKEND names it" if name else "it is the default")
+        return Choice(choice.backend, workers or _workers_from_environment(), choice.reason)
     return Choice(choice.backend, workers or choice.workers, choice.reason)
+
+
+@cache
+def _default(name: str, reason: str) -> Choice:
+    """Kept, so that an engine named in the environment is not started anew for each loop."""
+    return _choose(name, None, reason, {})
 
 
 def _choose(backend: object, workers: int | None, reason: str, options: dict[str, Any]) -> Choice:
     if workers is not None:
         workers = require_count("workers", workers, 1)
+    if options and not isinstance(backend, str):
+        raise TypeError(f"Options such as {next(iter(options))!r} go with a backend's name.")
     if isinstance(backend, Backend):
-        if options:
-            raise TypeError(f"Options such as {next(iter(options))!r} go with a backend's name.")
         return Choice(backend, workers, reason)
     if not isinstance(backend, str):
-        hint = f" For a number of workers, write workers={backend}." * isinstance(backend, int)
-        raise TypeError(f"A backend is a name, a cluster or a Backend, not {backend!r}.{hint}")
+        return Choice(_adapt(backend), workers, reason, is_owned=True)
+    if (scheme := backend.partition("://")[0]) in _URL_SCHEMES and scheme != backend:
+        backend, options = _URL_SCHEMES[scheme], {**options, "address": backend}
     if backend not in _factories:
         if backend not in _entry_points().names:
             names = ", ".join(f'"{name}"' for name in available_backends())
@@ -137,6 +159,20 @@ def _choose(backend: object, workers: int | None, reason: str, options: dict[str
             raise
         raise TypeError(f"The backend {backend!r} cannot take {options!r}: {error}") from None
     return Choice(made, workers or _workers_from_environment(), reason, is_owned=True)
+
+
+def _adapt(engine: object) -> Backend:
+    if is_instance(engine, "distributed", "Client"):
+        return _factories["dask"](client=engine)
+    if type(engine).__name__ in ("SparkSession", "SparkContext"):
+        return _factories["spark"](session=engine)
+    if is_instance(engine, "concurrent.futures", "Executor"):
+        return _lazy("engines.executor", "ExecutorBackend")(executor=engine)
+    hint = f" For a number of workers, write workers={engine}." * isinstance(engine, int)
+    raise TypeError(
+        "A backend is a name, a cluster, a Dask Client, a SparkSession, an Executor or a "
+        f"parloop.Backend, not {engine!r}.{hint}"
+    )
 
 
 def _workers_from_environment() -> int | None:

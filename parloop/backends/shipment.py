@@ -9,7 +9,7 @@ from parloop.backends.contract import Work
 from parloop.core.errors import TransferError
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk, Event, Fatal, Report
-from parloop.core.values import ATOMS, brief, name_range
+from parloop.core.values import ATOMS, brief, is_instance, name_range
 from parloop.transport.capture import Variable, members_of
 from parloop.transport.channel import EMPTY, MOST_FILES
 from parloop.transport.definitions import is_mirrored
@@ -20,10 +20,10 @@ from parloop.transport.pickling import To, compact, pack, pickling_error, unpack
 
 
 class Shipment:
-    def __init__(self, work: Work, is_forked: bool = False, in_one_piece: bool = False) -> None:
+    def __init__(self, work: Work, is_forked: bool = False, is_remote: bool = False) -> None:
         self._work = work
-        self._in_one_piece = in_one_piece
-        self.ledger = Ledger(is_forked)
+        self._in_one_piece = is_remote
+        self.ledger = Ledger(is_forked, is_remote)
         self._has_tables = is_forked or all(type(table) is range for table in work.tables)
         if is_forked:
             self.ledger.note_inherited(work.capture.identities)
@@ -129,6 +129,8 @@ class Shipment:
                 if id(part) not in seen and self._problem(part):
                     label, value = label + suffix, part
                     break
+        if is_instance(value, "numpy", "ndarray") and not value.dtype.hasobject:
+            return TransferError(f"`{label}` cannot be sent to the workers: {error}.")
         return TransferError(
             f"`{label}` cannot be sent to the workers: {error}. Create it inside the body, or once "
             f"per worker with .setup({name}=lambda: ...) and a parameter `{name}` on the body."

@@ -200,6 +200,21 @@ def test_a_timeout_is_honoured_or_refused(backend: Backend) -> None:
             loop.dopar(time.sleep)
 
 
+def test_a_captured_array_that_is_shared_is_written_to_or_refused(backend: Backend) -> None:
+    out = parloop.shared(shape=4)
+    try:
+        foreach(range(4)).dopar(lambda i: out.__setitem__(i, i))
+    except parloop.TransferError as error:
+        assert "`out`" in str(error)
+    else:
+        assert out.tolist() == [0, 1, 2, 3]
+
+
+def test_progress(backend: Backend, capsys: pytest.CaptureFixture[str]) -> None:
+    foreach(range(50)).progress("label").dopar(abs)
+    assert " 50/50 " in capsys.readouterr().err.rpartition("label")[2]
+
+
 def test_a_checkpoint_runs_only_the_rest(backend: Backend, tmp_path: Path) -> None:
     def run(size: int) -> Any:
         return foreach(range(size)).checkpoint(tmp_path / "state").dopar(lambda _: time.time_ns())

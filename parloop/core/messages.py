@@ -34,6 +34,12 @@ class Chunk:
         self.attempt = attempt  # tries that the first iteration has used up
         self.is_suspect = is_suspect  # a worker has died somewhere in here
 
+    @classmethod
+    def received(cls, start: int, stop: int, contents: Any, tables: Sequence[Any]) -> "Chunk":
+        """From what `Shipment.pack_chunk` sent. Without columns, it is of the tables."""
+        columns, *details = contents or ((),)
+        return cls(start, stop, columns or tables, start if columns else 0, *details)
+
     def __len__(self) -> int:
         return self.stop - self.start
 

@@ -26,7 +26,7 @@ _COMMIT_SECONDS: Final = 0.4
 _COMMIT_BYTES: Final = 32 << 20
 _PARTS: Final = ("code or captured data", "seed or captured random generator")
 
-Stamps = dict[str, list[int]]  # each file's size and time of change
+Stamps = dict[Any, list[float]]  # each file's size and time of change
 
 
 class Checkpoint:
@@ -47,7 +47,7 @@ class Checkpoint:
         self._pid = os.getpid()
         version, paths = (version, []) if version is not None else _fingerprint(job, capture)
         self._about = {"version": json.dumps(version)}
-        self._captured_files = _stamps(name for name in paths if os.path.abspath(name) != path)
+        self._captured_files = _stamps(name for name in paths if os.path.abspath(str(name)) != path)
         self._store = Store(path)
         try:
             self._is_new = self._store.is_empty()
@@ -102,7 +102,7 @@ class Checkpoint:
         if self._unwritten or inputs != self._captured_files:
             results, self._unwritten, self._unwritten_bytes = self._unwritten, [], 0
             self._captured_files = inputs
-            self._store.write(results, {**self._about, "files": json.dumps(inputs)})
+            self._store.write(results, {**self._about, "files": json.dumps(_by_name(inputs))})
             self._committed_at = time.monotonic()
 
     def _require_current(self, version: str) -> None:
@@ -117,10 +117,10 @@ class Checkpoint:
                 change = " and ".join(f"the {part} has changed" for part, a, b in pairs if a != b)
             else:
                 change = f"it was written with version={stored!r}"
-        elif edited := [k for k, v in self._captured_files.items() if files.get(k, v) != v]:
+        elif edited := [k for k, v in self._captured_files.items() if files.get(str(k), v) != v]:
             change = f"the file {edited[0]} has changed"
         else:
-            self._captured_files = {k: v for k, v in self._captured_files.items() if k in files}
+            self._captured_files = {k: v for k, v in self._captured_files.items() if str(k) in files}
             return
         raise self._store.error(
             f"may be out of date: {change}",
@@ -130,7 +130,7 @@ class Checkpoint:
 
     def _look_up(self, index: int, row: Any) -> Any:
         key, paths = self._key((row,) if len(self._names) == 1 else row, index)
-        stamps = _stamps(paths) if paths else {}
+        stamps = _by_name(_stamps(paths)) if paths else {}
         stored = None if self._is_new else self._store.get(key)
         # A path at which there was no file when the iteration ran is one of its outputs.
         if stored and (not stored[0] or _unchanged(json.loads(stored[0]), stamps)):
@@ -180,16 +180,20 @@ def _fingerprint(job: Job, capture: Capture) -> tuple[str, list[str]]:
     return f"auto:{code.hex()[:20]}:{Digest().of(streams).hex()[:12]}", digest.paths
 
 
-def _stamps(paths: Iterable[str]) -> Stamps:
+def _stamps(paths: Iterable[Any]) -> Stamps:
     stamps = {}
     for path in dict.fromkeys(paths):
         try:
-            status = os.stat(path)
+            status = os.stat(path) if isinstance(path, str) else path.stat()
         except (OSError, ValueError):
             continue
         if stat.S_ISREG(status.st_mode):
-            stamps[path] = [status.st_size, status.st_mtime_ns]
+            stamps[path] = [status.st_size, getattr(status, "st_mtime_ns", 0) or status.st_mtime]
     return stamps
+
+
+def _by_name(stamps: Stamps) -> Stamps:
+    return {str(path): stamp for path, stamp in stamps.items()}
 
 
 def _unchanged(then: Stamps, now: Stamps) -> bool:

@@ -72,7 +72,7 @@ class Dispatcher:
             return _WAIT_SECONDS
         is_automatic = state.plan.chunksize is None
         # A second chunk hides the time that a report and the next chunk spend in transit.
-        depths = 2 if is_automatic and self._sizer.has_estimate else 1
+        depths = self._session.depth if is_automatic and self._sizer.has_estimate else 1
         for depth in range(depths if self._backlog else 0):
             takers = [worker for worker, queue in enumerate(queues) if len(queue) == depth]
             for number, worker in enumerate(takers):

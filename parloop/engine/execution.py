@@ -29,6 +29,11 @@ class Execution:
                 f"The {backend.name} backend cannot interrupt an iteration, so it cannot honour "
                 '.timeout. Use .dopar with backend="auto", if need be with workers=1.'
             )
+        if plan.retries and not (plan.retries.limit or backend.can_kill or backend.shares_memory):
+            raise BackendError(
+                f"The {backend.name} backend cannot tell which iterations a dead worker had run, so "
+                'it cannot honour .retries(0). Leave that out, or use backend="auto".'
+            )
         self._choice = choice
         self._run = Run(backend.name, choice.reason, choice.size)
         self._state = State(plan, body, self._run, is_streamed, is_serial=backend == "sequential")

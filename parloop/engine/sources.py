@@ -89,6 +89,10 @@ class Source:
 
     def table(self) -> Any:
         values = self.values
+        if type(values) is list and values and is_instance(values[0], "upath", "UPath"):
+            from copy import copy
+
+            return list(map(copy, values))  # without their connections, which no fork survives
         if type(values) in _SLICEABLE or isinstance(values, Table):
             return values
         if is_instance(values, "numpy", "ndarray") or is_instance(values, "pandas", "Index"):

@@ -89,7 +89,7 @@ class State:
         feed = self.feed
         labels = [source.label.strip("`") for level in self.plan.levels for source in level.sources]
         return Work(
-            self.job, self.capture, labels, feed.tables, feed.is_indexed, feed.count, self.is_streamed, self.plan.is_pinned, starts_alone
+            self.job, self.capture, labels, feed.tables, feed.is_indexed, feed.count, self.plan.chunksize is not None, self.is_streamed, self.plan.is_pinned, starts_alone
         )
 
     def accept(self, pieces: list[Piece], rows_of: RowsOf) -> None:

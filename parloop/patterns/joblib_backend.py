@@ -1,4 +1,7 @@
-"""A joblib backend that runs the tasks of a ``Parallel`` call as a parloop loop."""
+"""A joblib backend that runs the tasks of a ``Parallel`` call as a parloop loop.
+
+It uses three private attributes of Parallel: _backend, _original_iterator and _aborting.
+"""
 
 import threading
 import time
@@ -16,7 +19,7 @@ _GATHERING_SECONDS: Final = 0.15
 _TASKS_PER_BATCH_STEP: Final = 128
 _LARGEST_BATCH: Final = 2048
 
-_Task = tuple[Callable[[], Any], Callable[[Any], None]]  # joblib's batch, and its callback
+_Callback = Callable[[Any], None]
 
 
 class ParloopBackend(ParallelBackendBase):  # type: ignore[misc]
@@ -30,18 +33,23 @@ class ParloopBackend(ParallelBackendBase):  # type: ignore[misc]
         return n_jobs if n_jobs > 0 else max(get_workers() + 1 + n_jobs, 1)
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
-        # One backend object serves every Parallel of a `parallel_config`, and those may overlap.
-        self._local = getattr(self, "_local", None) or threading.local()
-        self._local.call = _Call(parallel, self.effective_n_jobs(n_jobs))
-        return int(self._local.call.workers)
+        # Every Parallel inside a `parallel_config` is handed this one object, and they may overlap.
+        own = parallel._backend = ParloopBackend(nesting_level=self.nesting_level)
+        own.parallel, own.workers = parallel, self.effective_n_jobs(n_jobs)
+        own.start_call()
+        return own.workers
+
+    def start_call(self) -> None:
+        self._waiting: list[tuple[Callable[[], Any], _Callback]] = []
+        self._submitted = 0
 
     def compute_batch_size(self) -> int:
         """joblib spends microseconds on each batch, so a long run of tasks gets larger ones."""
-        return int(min(1 + self._local.call.submitted // _TASKS_PER_BATCH_STEP, _LARGEST_BATCH))
+        return min(1 + self._submitted // _TASKS_PER_BATCH_STEP, _LARGEST_BATCH)
 
     def submit(self, func: Any, callback: Any = None) -> None:
-        self._local.call.submitted += len(func)
-        self._local.call.waiting.append((func, callback))
+        self._submitted += len(func)
+        self._waiting.append((func, callback))
 
     def retrieve_result_callback(self, out: Any) -> Any:
         if isinstance(out, BaseException):  # a batch's results are a list
@@ -50,69 +58,51 @@ class ParloopBackend(ParallelBackendBase):  # type: ignore[misc]
 
     @contextmanager
     def retrieval_context(self) -> Iterator[None]:
-        call = self._local.call
-        if not call.parallel.return_generator:
-            self._drive(call)
-            yield
-            return
-        # joblib's generator only polls for results, so someone else must fetch them.
-        call.is_abandoned = False
-        threading.Thread(target=self._drive_apart, args=(call,), daemon=True).start()
+        abandoned = threading.Event()
+        if self.parallel.return_generator:  # which only polls: someone else must fetch results
+            threading.Thread(target=self._run_apart, args=(abandoned,), daemon=True).start()
+        else:
+            self._run({}, abandoned)
         try:
             yield
         finally:
-            call.is_abandoned = True
+            abandoned.set()
 
-    def _drive_apart(self, call: "_Call") -> None:
+    def _run_apart(self, abandoned: threading.Event) -> None:
+        unfinished: dict[int, _Callback] = {}
         try:
-            self._drive(call)
+            self._run(unfinished, abandoned)
         except BaseException as error:
-            for callback in list(call.running.values())[:1]:
-                callback(error)
+            callbacks = [*unfinished.values(), *(callback for _, callback in self._waiting)]
+            callbacks[0](error)
 
-    def _drive(self, call: "_Call") -> None:
-        try:
-            while call.waiting and not call.is_abandoned:
-                self._local.call = call
-                call.gather()
-                for number, results in call.run_round():
-                    self._local.call = call
-                    call.running.pop(number)(results)
-        finally:
-            call.waiting, call.submitted = [], 0
+    def _run(self, unfinished: dict[int, _Callback], abandoned: threading.Event) -> None:
+        while self._waiting and not abandoned.is_set():
+            self._gather()
+            (batches, callbacks), self._waiting = zip(*self._waiting), []
+            unfinished.update(enumerate(callbacks))
+            with closing(self._results(batches)) as results:
+                for number, result in results:
+                    if abandoned.is_set():
+                        return
+                    unfinished[number](result)
+                    del unfinished[number]
 
-
-class _Call:
-    def __init__(self, parallel: Any, workers: int) -> None:
-        self.parallel = parallel
-        self.workers = workers
-        self.waiting: list[_Task] = []
-        self.running: dict[int, Callable[[Any], None]] = {}
-        self.submitted = 0
-        self.is_abandoned = False
-
-    def gather(self) -> None:
+    def _gather(self) -> None:
         deadline = time.monotonic() + _GATHERING_SECONDS
-        # joblib has no public way to ask whether more tasks can be dispatched.
-        while self.parallel._original_iterator is not None and (
-            time.monotonic() < deadline or len(self.waiting) < 8 * self.workers
-        ):
+        while self.parallel._original_iterator is not None and not self.parallel._aborting:
+            if time.monotonic() > deadline and len(self._waiting) >= 8 * self.workers:
+                break
             self.parallel.dispatch_next()
 
-    def run_round(self) -> Iterator[tuple[int, Any]]:
-        tasks, self.waiting = self.waiting, []
-        self.running = {number: callback for number, (_, callback) in enumerate(tasks)}
-        loop = foreach(range(len(tasks)), [batch for batch, _ in tasks]).progress(False)
+    def _results(self, batches: tuple[Callable[[], Any], ...]) -> Any:
+        loop = foreach(range(len(batches)), batches).progress(False)
         if self.parallel.timeout:
             loop = loop.timeout(self.parallel.timeout)
-        if not (self.parallel.verbose or self.parallel.return_generator):
+        if self.parallel.verbose or self.parallel.return_generator:
+            yield from loop.unordered().stream(_run_batch, workers=self.workers)
+        else:
             yield from loop.dopar(_run_batch, workers=self.workers)
-            return
-        with closing(loop.unordered().stream(_run_batch, workers=self.workers)) as stream:
-            for result in stream:
-                if self.is_abandoned:
-                    break
-                yield result
 
 
 def _run_batch(number: int, batch: Callable[[], Any]) -> tuple[int, Any]:

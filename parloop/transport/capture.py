@@ -59,6 +59,7 @@ class Capture:
         self.generators: list[tuple[Reach, Any]] = []
         self.handles: list[tuple[Reach, str]] = []  # with what each is
         self.names: set[str] = set()
+        self.draws_globally = False  # it names a function of `random` or `np.random`
         self.quoted: list[tuple[FunctionType, str]] = []  # globals that only strings refer to
         self._quoted_names: dict[str, None] = {}
         self._seen: dict[int, Any] = {}
@@ -91,12 +92,19 @@ class Capture:
         self, reach: Reach, name: str, value: Any, namespace: Any, attributes: Chain
     ) -> None:
         self.variables.append(Variable(name, value, namespace))
+        if isinstance(value, ModuleType) and "random" in (value.__name__, *attributes):
+            self._visit_random_function(value, attributes)
         if attributes and is_mirrored(value):
             if namespace is None and attributes[0] in vars(value):
                 inner = vars(value)[attributes[0]]
                 self._add_variable(reach, attributes[0], inner, vars(value), attributes[1:])
         elif attributes[:1] != ("name",):  # an open file's name is harmless
             self._add(Reach(name, reach.through), value)
+
+    def _visit_random_function(self, found: Any, attributes: Chain) -> None:
+        for name in attributes:
+            found = vars(found).get(name) if isinstance(found, ModuleType) else None
+        self.draws_globally |= global_generator_module(getattr(found, "__self__", None)) is not None
 
     def _add_quoted_globals(self) -> None:
         homes = {id(function.__globals__): function for _, function in self.functions}
@@ -115,7 +123,9 @@ class Capture:
         elif cls is MethodType or cls is BuiltinMethodType:
             self._add(reach, getattr(value, "__func__", None))
             owner = value.__self__
-            if not isinstance(owner, ModuleType) and not global_generator_module(owner):
+            if global_generator_module(owner):
+                self.draws_globally = True
+            elif not isinstance(owner, ModuleType):
                 self._add(reach, owner)
         elif issubclass(cls, type):
             self._visit_class(reach, value)

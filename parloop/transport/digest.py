@@ -32,7 +32,7 @@ class Digest:
     """``paths`` gathers all that may name a file. What is in ``ignored`` counts as absent."""
 
     def __init__(self, ignored: frozenset[int] = frozenset(), names: frozenset[str] = frozenset()) -> None:
-        self.paths: list[str] = []
+        self.paths: list[Any] = []
         self._ignored = ignored
         self._ignored_names = names
         self._hash = blake2b(digest_size=16)
@@ -89,6 +89,9 @@ class Digest:
             self._add(value.__wrapped__)
         elif cls is property:
             self._add_all("property", (value.fget, value.fset))
+        elif is_instance(value, "upath", "UPath") and value.protocol:
+            self._scalar(("url", str(value)))
+            self.paths.append(value)
         elif is_instance(value, "pathlib", "PurePath"):
             self._scalar("path")
             self._add(str(value))

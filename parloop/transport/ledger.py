@@ -15,8 +15,9 @@ from parloop.transport.parcel import File
 
 
 class Ledger:
-    def __init__(self, is_forked: bool) -> None:
+    def __init__(self, is_forked: bool, is_remote: bool = False) -> None:
         self.is_forked = is_forked
+        self.is_remote = is_remote  # the other end may be on another machine
         self.objects: dict[int, Any] = {}  # by their address in the caller
         self.addresses: dict[int, int] = {}  # from id() here, for those the other end is sure of
         self.inputs: dict[int, Any] = {}  # inherited too, but a body may change and return them

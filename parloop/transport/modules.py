@@ -16,7 +16,7 @@ _IDENTITY: Final = ("__name__", "__file__", "__package__", "__path__")
 
 
 def is_users_module(name: object) -> bool:
-    if name == "__main__":
+    if name in ("__main__", "parloop.conformance.checks"):  # the checks stand in for a user
         return True
     module = sys.modules.get(name) if isinstance(name, str) else None
     if module is None:
@@ -81,6 +81,7 @@ class Mirrors:
     def __init__(self) -> None:
         self._modules: dict[int, ModuleType] = {}
         self._displaced: dict[str, ModuleType | None] = {}
+        self._installed: dict[str, ModuleType] = {}
         self._originals: dict[str, dict[str, Any]] = {}
 
     def get(self, address: int, identity: dict[str, Any], is_module: bool) -> ModuleType:
@@ -90,8 +91,8 @@ class Mirrors:
         module = self._modules[address] = ModuleType(name)
         vars(module).update(identity, __builtins__=__builtins__)
         if is_module:
-            self._displaced.setdefault(name, sys.modules.get(name))
-            sys.modules[name] = module
+            self._installed[name] = module
+            self.install()
             if name != "__main__" and identity.get("__file__"):
                 vars(module)["__getattr__"] = lambda missing: self.from_source(identity, missing)
         return module
@@ -110,8 +111,14 @@ class Mirrors:
                 return self._originals[path][name]
         raise AttributeError(f"module {identity['__name__']!r} has no attribute {name!r}")
 
+    def install(self) -> None:
+        for name, module in self._installed.items():
+            self._displaced.setdefault(name, sys.modules.get(name))
+            sys.modules[name] = module
+
     def remove(self) -> None:
-        for name, displaced in self._displaced.items():
+        while self._displaced:
+            name, displaced = self._displaced.popitem()
             if displaced is None:
                 sys.modules.pop(name, None)
             else:

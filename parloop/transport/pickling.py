@@ -21,6 +21,7 @@ from parloop.transport.generators import global_generator, global_generator_modu
 from parloop.transport.ledger import Ledger, callers_classes, inherited_class, known, loading, noted
 from parloop.transport.modules import is_importable, is_users_module
 from parloop.transport.parcel import CAN_PASS_FILES, LARGE_BUFFER, File, Parcel
+from parloop.transport.shared import mapping_under
 
 GROUP_OF_GROUPBY: Final = type(next(groupby([0]))[1])
 _MARSHAL_KEEPS: Final = ATOMS - {range}
@@ -45,6 +46,7 @@ def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parc
         return False
 
     pickler = _Pickler(ledger, to, stays_in_stream)
+    pickler.in_one_piece = in_one_piece
     pickler.dump(value)
     if to is To.EVERY_WORKER:
         ledger.note_inherited(pickler.defined)
@@ -94,6 +96,8 @@ def pickling_error(value: Any, ledger: Ledger, to: To) -> Exception | None:
 
 
 class _Pickler(pickle.Pickler):
+    in_one_piece = False
+
     def __init__(self, ledger: Ledger, to: To, keeps: Callable[[pickle.PickleBuffer], bool]) -> None:
         self.stream = io.BytesIO()
         super().__init__(self.stream, 5, buffer_callback=keeps)
@@ -176,7 +180,13 @@ class _Pickler(pickle.Pickler):
             _being_tried.discard(id(value))
 
     def reduce_array(self, array: Any) -> Any:
-        return reduce_array(array, self.files if self.outbound else None)
+        if self.ledger.is_remote and array.flags.writeable and mapping_under(array):
+            raise ValueError(
+                "it is shared or mapped memory, which only local workers can write to. Return "
+                "values from the body, or for reading send a copy, np.array(...)"
+            )
+        is_local = self.outbound and not (self.ledger.is_remote or self.in_one_piece)
+        return reduce_array(array, self.files if is_local else None)
 
     def reduce_generator(self, generator: Any) -> Any:
         """A copy of a library's global generator would repeat its draws in every worker."""

@@ -1,6 +1,8 @@
 """Which worker a body is running in."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from parloop.transport.ledger import Ledger
@@ -14,8 +16,8 @@ class Worker(NamedTuple):
     store: dict[str, Any]
 
 
-_CALLER = Worker(0, 1, {})
-_process = _CALLER
+CALLER = Worker(0, 1, {})
+_process = CALLER
 _thread = threading.local()
 
 
@@ -39,7 +41,16 @@ def update_store(store: dict[str, Any], export: Parcel) -> None:
 
 
 def is_in_worker() -> bool:
-    return worker() is not _CALLER
+    return worker() is not CALLER
+
+
+@contextmanager
+def in_this_thread(identity: Worker) -> Iterator[None]:
+    outer, _thread.worker = getattr(_thread, "worker", None), identity
+    try:
+        yield
+    finally:
+        _thread.worker = outer
 
 
 def become(identity: Worker) -> None:

@@ -43,13 +43,16 @@ class Job(NamedTuple):
         """Whether the function that `open` gives relies on the board's POSITION being current."""
         return bool(self.streams or self.timeout or self.retries)
 
-    @interruptible
-    def open(self, cells: Any, exits: ExitStack, seeds_globals: bool = True) -> Call:
-        """Run `.setup`, and give a function of a row. Options that are not in use add nothing."""
+    def export_globals(self, exits: ExitStack) -> None:
         for function, name, value in self.globals:
             namespace = function.__globals__
             exits.callback(_assign, namespace, name, namespace.get(name, MISSING))
             namespace[name] = value
+
+    @interruptible
+    def open(self, cells: Any, exits: ExitStack, seeds_globals: bool = True) -> Call:
+        """Run `.setup`, and give a function of a row. Options that are not in use add nothing."""
+        self.export_globals(exits)
         extras = [_enter(name, factory, exits) for name, factory in self.setup.items()]
         call = self.binding.adapt(self.body, extras)
         if self.streams:

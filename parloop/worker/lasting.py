@@ -46,13 +46,19 @@ def main(connection: socket.socket) -> None:
     memory_name, variables = pickle.loads(welcome.data)
     memory = Segment.open(count * board.SIZE, memory_name or welcome.files[0])
     die_with_caller(None if memory_name else welcome.files[1].descriptor)
-    multiprocessing.current_process().daemon = False  # a body may start processes of its own
+    allow_children()
     settings.overriding_variables.update(variables)
     own_board = Board(memoryview(memory)[index * board.SIZE :][: board.SIZE])
     server = _LastingServer(channel, own_board, index, messages[1:])
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     server.serve()
+
+
+def allow_children() -> None:
+    """Undo what being started by loky would mean for this process's use of multiprocessing."""
+    multiprocessing.current_process().daemon = False
+    multiprocessing.set_start_method(None, force=True)
 
 
 class _LastingServer(Server):

@@ -33,9 +33,13 @@ def rng() -> "Generator":
     return generator
 
 
+def forget_iteration() -> None:
+    _current.key = _current.generator = None
+
+
 def reseed_globals() -> None:
     """Part company with the process that this one was forked from, or with an earlier loop."""
-    _current.key = _current.generator = None
+    forget_iteration()
     for module in GLOBAL_GENERATOR_MODULES:
         if module in sys.modules:
             _seeder(global_generator(module))(os.urandom(32))

@@ -56,9 +56,11 @@ class _Lines(io.BufferedIOBase):
 
 
 class Relay:
-    """Takes over the output of this whole process."""
+    """Takes over this process's output. An engine's own threads can be left to log as before."""
 
-    def __init__(self, emit: Emit) -> None:
+    def __init__(self, emit: Emit, only_this_thread: bool = False) -> None:
+        self._thread = threading.get_ident() if only_this_thread else None
+        self._displaced = sys.stdout, sys.stderr, warnings.showwarning
         self._emit = emit
         self._lines = [_Lines("stdout", 1, emit), _Lines("stderr", 2, emit)]
         self._streams = [
@@ -76,6 +78,12 @@ class Relay:
         # Where logging has not been imported, the caller has no handlers to reach.
         if self._inherited_handlers is None and "logging" in sys.modules:
             self._take_over_logging()
+
+    def detach(self) -> None:
+        self.flush()
+        sys.stdout, sys.stderr, warnings.showwarning = self._displaced
+        if self._inherited_handlers is not None:
+            sys.modules["logging"].Logger.handle = self._handle_as_usual
 
     def flush(self) -> None:
         for lines in self._lines:
@@ -109,12 +117,16 @@ class Relay:
         handlers = [handler for logger in loggers for handler in getattr(logger, "handlers", ())]
         self._inherited_handlers = set(map(id, handlers))
         self._keep_alive = handlers
+        self._handle_as_usual = logging.Logger.handle
         logging.Logger.handle = lambda logger, record: self._log(logger, record)  # type: ignore[assignment, method-assign]
 
     def _log(self, logger: Any, record: Any) -> None:
         """The caller's handlers run in the caller. Those that the body adds run here."""
         import logging
 
+        if self._thread not in (None, threading.get_ident()):
+            self._handle_as_usual(logger, record)
+            return
         console_text = None
         while logger:
             for handler in logger.handlers:

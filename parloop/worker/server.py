@@ -111,10 +111,9 @@ class Server:
             self._runner = self.open_job()
         cells[REACHED], cells[POSITION] = start, BETWEEN
         began = perf_counter()
-        columns, *details = unpack(parcel, self.ledger) if parcel.size else ((),)
+        contents = unpack(parcel, self.ledger) if parcel.size else None
         self._loading = perf_counter() - began
-        base = start if columns else 0
-        self._runner.run(Chunk(start, stop, columns or self.tables, base, *details))
+        self._runner.run(Chunk.received(start, stop, contents, self.tables))
 
     @uninterruptible
     def send(self, type: int, parcel: Parcel = EMPTY, first: int = 0, second: int = 0, seconds: float = 0.0) -> None:

@@ -5,7 +5,8 @@ import pickle
 import sys
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any, Final, NamedTuple
@@ -193,6 +194,12 @@ def take_snapshot() -> Snapshot:
     return latest[1]
 
 
+def portable_snapshot() -> Snapshot:
+    """Without what belongs to this machine. An environment holds secrets, too."""
+    local = ("environment", "interpreter settings", "locale")
+    return {name: value for name, value in take_snapshot().items() if name not in local}
+
+
 def _dump(name: str, value: Any) -> bytes:
     import cloudpickle
 
@@ -210,6 +217,20 @@ class Settings:
         self._applied: dict[str, tuple[bytes, Any]] = {}
         self._importing: set[str] = set()
         sys.meta_path.insert(0, self)
+
+    @contextmanager
+    def borrowed(self, wanted: Snapshot) -> Iterator[None]:
+        """In a process that is someone else's, and must get its own settings back."""
+        own, filters = portable_snapshot(), warnings.filters[:]
+        self.wanted = wanted
+        try:
+            self.apply_before_loading()
+            yield
+        finally:
+            self.wanted = own
+            self.apply_before_loading()
+            self.apply_after_loading()
+            self.wanted, warnings.filters[:] = {}, filters  # type: ignore[index]
 
     def apply_before_loading(self) -> None:
         for name in _NAMES[:_BEFORE_LOADING]:

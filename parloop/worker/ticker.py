@@ -8,30 +8,33 @@ from typing import Final
 from parloop.core.threads import OwnThread
 
 _SECONDS: Final = 0.01
+_IDLE_TICKS: Final = 100
 
 
 class Ticker:
-    """Calls ``action`` now and then, for as long as it is set."""
+    """Calls ``action`` now and then, for as long as it is set. The thread ends when idle."""
 
     def __init__(self) -> None:
         self.action: Callable[[], None] | None = None
-        self._wanted: threading.Event | None = None
+        self._lock = threading.Lock()
+        self._is_running = False
 
     def start(self, action: Callable[[], None]) -> None:
-        self.action = action
-        if self._wanted is None:
-            self._wanted = threading.Event()
-            OwnThread(self._run, self._wanted).start()
-        if not self._wanted.is_set():
-            self._wanted.set()
+        with self._lock:
+            self.action = action
+            if not self._is_running:
+                self._is_running = True
+                OwnThread(self._run).start()
 
-    def _run(self, wanted: threading.Event) -> None:
-        while wanted.wait():
+    def _run(self) -> None:
+        idle = 0
+        while True:
             time.sleep(_SECONDS)
-            if not self._tick():
-                wanted.clear()
-                if self.action:
-                    wanted.set()
+            idle = 0 if self._tick() else idle + 1
+            with self._lock:
+                if idle > _IDLE_TICKS and self.action is None:
+                    self._is_running = False
+                    return
 
     def _tick(self) -> bool:
         if action := self.action:

@@ -105,6 +105,18 @@ def test_an_inner_loop_may_name_a_backend(backend, inner):
     assert foreach([2, 3]).dopar(body) == [[0, 2], [0, 3, 6]]
 
 
+def test_a_body_may_use_joblib_and_multiprocessing(backend, script):
+    source = """
+        import multiprocessing, joblib, parloop
+        def body():
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return pool.map(abs, [-1]) + joblib.Parallel(2)([joblib.delayed(abs)(-2)])
+        if __name__ == "__main__":
+            print(parloop.times(1).dopar(body))
+    """
+    assert script(source, backend=backend, seconds=40) == "[[1, 2]]"
+
+
 def test_a_failing_loop_leaves_another_threads_alone(backend):
     def slow():
         return foreach(range(8)).dopar(lambda i: (time.sleep(0.1), i)[1]), last_run().failures

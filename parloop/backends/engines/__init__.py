@@ -1,0 +1,1 @@
+"""Backends on engines that the user already has. Each is a thin file over `futures`."""

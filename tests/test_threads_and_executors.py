@@ -1,0 +1,61 @@
+import os
+import random
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.stats
+
+import parloop
+from parloop import BackendError, foreach, times
+
+
+def test_threads_wait_together_and_share_the_callers_objects():
+    barrier, seen = threading.Barrier(8), []
+    times(8).dopar(lambda: seen.append(barrier.wait(30)), backend="threads", workers=8)
+    assert sorted(seen) == list(range(8))
+
+
+@pytest.mark.parametrize("draw", [lambda: np.random.rand(), lambda: random.random(), lambda: scipy.stats.norm.rvs()])
+def test_a_seeded_loop_on_threads_may_not_draw_from_a_global_generator(draw):
+    with pytest.raises(BackendError, match=r"parloop\.rng"):
+        times(4).seed(1).dopar(draw, backend="threads")
+
+
+def test_a_failure_on_threads_starts_no_more_iterations():
+    started = []
+
+    def body(i):
+        started.append(i)
+        time.sleep(0.01)
+        return 1 / (i - 3)
+
+    with pytest.raises(ZeroDivisionError):
+        foreach(range(1000)).dopar(body, backend="threads")
+    assert len(started) < 500
+
+
+def test_an_executor_is_used_and_left_running():
+    with ThreadPoolExecutor(3, "mine") as executor:
+        with parloop.register_backend(executor):
+            names = times(6).dopar(lambda: threading.current_thread().name)
+            assert parloop.get_workers() == 3
+        assert all(name.startswith("mine") for name in names)
+        assert executor.submit(int).result() == 0
+
+
+def test_joblibs_threading_backend():
+    with parloop.register_backend("joblib", 2, using="threading"):
+        assert times(3).dopar(os.getpid) == [os.getpid()] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "package"), [("dask", "distributed"), ("ray", "ray"), ("spark", "pyspark"), ("mpi", "mpi4py")]
+)
+def test_a_missing_package_gives_the_install_command(monkeypatch, name, package):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(BackendError, match=rf'pip install "\.\[{name}\]"'):
+        parloop.register_backend(name)
