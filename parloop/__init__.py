@@ -24,8 +24,8 @@ from parloop.loop.iterators import chunks, columns, files, grid, groups, rows
 from parloop.loop.loop import Loop, foreach, times
 from parloop.timing.benchmark import benchmark
 from parloop.transport.shared import shared
-from parloop.worker.identity import worker
-from parloop.worker.random_streams import rng
+from parloop.workers.identity import worker
+from parloop.workers.random_streams import rng
 
 # isort: split
 # Last, as they are written on the names above.
@@ -36,42 +36,42 @@ from parloop.patterns.mapreduce import mapreduce
 from parloop.patterns.partition import Partition, partition
 
 __all__ = [
-    "Backend",
     "Algorithm",
+    "Backend",
+    "BackendError",
+    "CaptureError",
+    "CheckpointError",
     "Cluster",
+    "Loop",
+    "ParloopError",
+    "ParloopWarning",
     "Partition",
+    "TransferError",
+    "WorkerLost",
+    "add_backend",
+    "available_backends",
     "benchmark",
     "chunks",
     "columns",
     "compute",
+    "detect_cores",
     "files",
+    "foreach",
+    "get_backend",
+    "get_workers",
     "grid",
     "groups",
+    "last_run",
+    "make_cluster",
     "mapreduce",
     "par_apply",
     "par_map",
     "par_matmul",
     "partition",
-    "register_joblib",
-    "rows",
-    "BackendError",
-    "CaptureError",
-    "CheckpointError",
-    "Loop",
-    "ParloopError",
-    "ParloopWarning",
-    "TransferError",
-    "WorkerLost",
-    "add_backend",
-    "available_backends",
-    "detect_cores",
-    "foreach",
-    "get_backend",
-    "get_workers",
-    "last_run",
-    "make_cluster",
     "register_backend",
+    "register_joblib",
     "rng",
+    "rows",
     "shared",
     "stop_cluster",
     "times",

@@ -19,4 +19,6 @@ table = benchmark(
     columns=["test", "replications", "elapsed", "relative", "median", "spread"],
 )
 sequential, parallel = table["median"]
-print(f"{table}\n\n.dopar was {sequential / parallel:.2f} times as fast. Its last run:\n{last_run()}")
+print(
+    f"{table}\n\n.dopar was {sequential / parallel:.2f} times as fast. Its last run:\n{last_run()}"
+)

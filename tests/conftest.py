@@ -14,6 +14,15 @@ pytest.register_assert_rewrite("parloop.conformance.checks")
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run chaos and limits at full size")
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("no_skips"):
+        report.outcome = "failed"
+    return report
 
 
 @pytest.fixture

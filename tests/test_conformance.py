@@ -9,7 +9,6 @@ import pytest
 import parloop
 from parloop.conformance.checks import *  # noqa: F403
 
-
 OBJECTS = {
     "make_cluster": lambda: parloop.make_cluster(2),
     "thread pool": lambda: ThreadPoolExecutor(2),
@@ -17,11 +16,13 @@ OBJECTS = {
 }
 
 
-@pytest.fixture(scope="module", params=["sequential", "auto", "fork", "cluster", "threads", *OBJECTS])
+@pytest.fixture(
+    scope="module", params=["sequential", "auto", "fork", "cluster", "threads", *OBJECTS]
+)
 def backend(request):
-    with OBJECTS.get(request.param, lambda: nullcontext(request.param))() as chosen:
-        with parloop.register_backend(chosen, workers=2) as registered:
-            yield registered
+    make = OBJECTS.get(request.param, lambda: nullcontext(request.param))
+    with make() as chosen, parloop.register_backend(chosen, workers=2) as registered:
+        yield registered
 
 
 @pytest.mark.parametrize("name", ["fork", "joblib"])

@@ -38,7 +38,9 @@ def test_rows_and_columns(backend):
         rows(FRAME[["n", "n"]])
 
 
-@pytest.mark.parametrize("make", [range, np.arange, lambda n: iter(range(n)), lambda n: pd.Series(range(n))])
+@pytest.mark.parametrize(
+    "make", [range, np.arange, lambda n: iter(range(n)), lambda n: pd.Series(range(n))]
+)
 @pytest.mark.parametrize(
     ("length", "options", "sizes"),
     [
@@ -78,7 +80,12 @@ def test_a_slice_of_groups_holds_only_its_rows():
 
 
 def test_grid():
-    assert foreach(**grid(a=[1, 2], b="x y".split())).do(lambda a, b: f"{a}{b}") == ["1x", "1y", "2x", "2y"]
+    assert foreach(**grid(a=[1, 2], b=["x", "y"])).do(lambda a, b: f"{a}{b}") == [
+        "1x",
+        "1y",
+        "2x",
+        "2y",
+    ]
     assert grid(a=[1], b=[]) == {"a": [], "b": []}
     with pytest.raises(TypeError, match=r"kernel=\['rbf'\]"):
         grid(kernel="rbf")
@@ -89,7 +96,11 @@ def test_files(backend, tmp_path):
     (folder / "sub.log").mkdir(parents=True)
     for name, text in {"b.log": "b", "a é.log": "", "sub.log/c.log": "c", "d.txt": "d"}.items():
         (folder / name).write_text(text)
-    assert foreach(files(folder / "**/*.log")).dopar(lambda path: path.read_text()) == ["", "b", "c"]
+    assert foreach(files(folder / "**/*.log")).dopar(lambda path: path.read_text()) == [
+        "",
+        "b",
+        "c",
+    ]
     assert [path.name for path in files(f"{tmp_path}/*/[bd].*")] == ["b.log", "d.txt"]
     assert [path.read_text() for path in files(f"file://{tmp_path}/*/*.txt")] == ["d"]
     with pytest.raises(FileNotFoundError, match=r"\*\.csv"):
@@ -128,7 +139,9 @@ def test_a_labeled_sweep_is_a_tidy_table(backend):
     sweep = foreach(**grid(a=[1, 2], b=["x"])).labeled().combine("rbind")
     keys = {"a": [1, 2], "b": ["x", "x"]}
     assert_frame_equal(sweep.dopar(lambda a: a / 2), pd.DataFrame(keys | {"result": [0.5, 1]}))
-    assert_frame_equal(sweep.dopar(lambda a: {"a": a, "s": -a}), pd.DataFrame(keys | {"s": [-1, -2]}))
+    assert_frame_equal(
+        sweep.dopar(lambda a: {"a": a, "s": -a}), pd.DataFrame(keys | {"s": [-1, -2]})
+    )
     assert_frame_equal(sweep.dopar(lambda a: {"a": 0}), pd.DataFrame(keys | {"a_result": [0, 0]}))
     table = sweep.dopar(lambda a: pd.DataFrame({"n": range(a)}))
     assert_frame_equal(table, pd.DataFrame({"a": [1, 2, 2], "b": ["x"] * 3, "n": [0, 0, 1]}))
@@ -136,7 +149,10 @@ def test_a_labeled_sweep_is_a_tidy_table(backend):
     for loop in nested, nested.combine("rbind"):
         assert_frame_equal(loop.dopar(lambda a: a), pd.DataFrame(keys | {"result": [1, 2]}))
     by_group = foreach(groups(FRAME, "n")).labeled().combine("rbind")
-    assert by_group.dopar(lambda n, part: len(part)).to_dict("list") == {"n": [1, 2], "result": [2, 3]}
+    assert by_group.dopar(lambda n, part: len(part)).to_dict("list") == {
+        "n": [1, 2],
+        "result": [2, 3],
+    }
 
 
 @pytest.mark.parametrize("make", ["pl.DataFrame", "pa.table"])

@@ -17,7 +17,9 @@ def on_parloop(backend):
 
 
 @pytest.mark.parametrize("size", [0, 1, 9, 30_000])
-@pytest.mark.parametrize("options", [{}, {"pre_dispatch": "all"}, {"batch_size": 7}, {"verbose": 1}])
+@pytest.mark.parametrize(
+    "options", [{}, {"pre_dispatch": "all"}, {"batch_size": 7}, {"verbose": 1}]
+)
 def test_results_come_in_order_from_other_processes(size, options):
     results = Parallel(**options)(delayed(lambda n: (n, os.getpid()))(n) for n in range(size))
     assert [n for n, _ in results] == list(range(size))

@@ -150,7 +150,9 @@ def test_a_loop_is_a_value_that_can_run_again():
     assert loop.do(lambda x, k: x * k) == [3, 6]
 
 
-@pytest.mark.parametrize("spend", [lambda loop: loop.do(abs), lambda loop: loop.final(len).dopar(abs)])
+@pytest.mark.parametrize(
+    "spend", [lambda loop: loop.do(abs), lambda loop: loop.final(len).dopar(abs)]
+)
 def test_a_spent_iterator_is_an_error(spend):
     loop = foreach(x=iter([1, 2]))
     spend(loop)
@@ -171,7 +173,12 @@ def test_do_reads_no_further_than_the_plain_loop():
         while pending:
             yield pending.pop()
 
-    assert foreach(n=items()).do(lambda n: (pending.extend([n - 1] * (n > 0)), n)[1]) == [3, 2, 1, 0]
+    assert foreach(n=items()).do(lambda n: (pending.extend([n - 1] * (n > 0)), n)[1]) == [
+        3,
+        2,
+        1,
+        0,
+    ]
 
 
 def test_an_error_from_the_inputs_keeps_earlier_results(backend):
@@ -202,7 +209,10 @@ def test_chunksize_keeps_iterations_together(backend):
 
 def test_labeled(backend):
     loop = foreach([1, 0], b="xy").labeled().errors("pass")
-    for (variables, result), (_, failure) in loop.dopar(lambda a, b: 2 // a), loop.do(lambda a, b: 2 // a):
+    for (variables, result), (_, failure) in (
+        loop.dopar(lambda a, b: 2 // a),
+        loop.do(lambda a, b: 2 // a),
+    ):
         assert (variables, result, type(failure)) == ({"a": 1, "b": "x"}, 2, ZeroDivisionError)
 
 

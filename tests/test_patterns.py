@@ -27,7 +27,10 @@ from parloop import (
 
 DRAW = np.random.default_rng(0)
 SALES = pd.DataFrame(
-    {"state": DRAW.choice(["CA", "NY", "TX", None], 400, p=[0.85, 0.05, 0.05, 0.05]), "sales": DRAW.random(400)},
+    {
+        "state": DRAW.choice(["CA", "NY", "TX", None], 400, p=[0.85, 0.05, 0.05, 0.05]),
+        "sales": DRAW.random(400),
+    },
     index=DRAW.integers(50, size=400),
 )
 
@@ -47,7 +50,9 @@ def test_par_map(backend):
 @pytest.mark.parametrize("function", [np.median, np.sort, lambda v: np.outer(v[:2], v)])
 def test_par_apply_is_apply_along_axis(backend, axis, function):
     array = DRAW.random((2, 3, 4))
-    np.testing.assert_array_equal(par_apply(function, array, axis), np.apply_along_axis(function, axis, array))
+    np.testing.assert_array_equal(
+        par_apply(function, array, axis), np.apply_along_axis(function, axis, array)
+    )
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -195,7 +200,10 @@ def test_patterns_survive_a_killed_worker(backend):
             return super().process(state, chunk)
 
     assert compute(Fragile(), chunks(range(101), size=5)) == 50
-    assert mapreduce(range(900), lambda n: die_once(1, n == 500) or [(n % 2, 1)], "+") == {0: 450, 1: 450}
+    assert mapreduce(range(900), lambda n: die_once(1, n == 500) or [(n % 2, 1)], "+") == {
+        0: 450,
+        1: 450,
+    }
     assert deaths.all()
 
 
@@ -215,7 +223,9 @@ def test_partition_matches_pandas(cluster, frame):
 
 
 def test_an_empty_partition(cluster):
-    assert_frame_equal(partition(SALES.iloc[:0], "state", cluster).map(len).collect(), SALES.iloc[:0])
+    assert_frame_equal(
+        partition(SALES.iloc[:0], "state", cluster).map(len).collect(), SALES.iloc[:0]
+    )
 
 
 def test_shards_are_balanced_stay_put_and_are_freed(cluster):

@@ -25,7 +25,10 @@ def show(value):
     return f"[{','.join(map(show, value))}]" if isinstance(value, list) else str(value)
 
 
-FUNCTIONS = {"list": lambda *args: list(args), "trace": lambda *args: f"f({show(list(args))[1:-1]})"}
+FUNCTIONS = {
+    "list": lambda *args: list(args),
+    "trace": lambda *args: f"f({show(list(args))[1:-1]})",
+}
 
 
 def function(names, expression):

@@ -19,7 +19,9 @@ def test_threads_wait_together_and_share_the_callers_objects():
     assert sorted(seen) == list(range(8))
 
 
-@pytest.mark.parametrize("draw", [lambda: np.random.rand(), lambda: random.random(), lambda: scipy.stats.norm.rvs()])
+@pytest.mark.parametrize(
+    "draw", [lambda: np.random.rand(), lambda: random.random(), lambda: scipy.stats.norm.rvs()]
+)
 def test_a_seeded_loop_on_threads_may_not_draw_from_a_global_generator(draw):
     with pytest.raises(BackendError, match=r"parloop\.rng"):
         times(4).seed(1).dopar(draw, backend="threads")
@@ -53,7 +55,8 @@ def test_joblibs_threading_backend():
 
 
 @pytest.mark.parametrize(
-    ("name", "package"), [("dask", "distributed"), ("ray", "ray"), ("spark", "pyspark"), ("mpi", "mpi4py")]
+    ("name", "package"),
+    [("dask", "distributed"), ("ray", "ray"), ("spark", "pyspark"), ("mpi", "mpi4py")],
 )
 def test_a_missing_package_gives_the_install_command(monkeypatch, name, package):
     monkeypatch.setitem(sys.modules, package, None)

@@ -22,14 +22,25 @@ def burn(seconds=0.05):
 
 def test_tests_alternate_after_one_untimed_call_each():
     calls = []
-    table = benchmark(b=lambda: calls.append("b"), a=lambda: calls.append("a"), replications=[1, 2], order=None)
+    table = benchmark(
+        b=lambda: calls.append("b"), a=lambda: calls.append("a"), replications=[1, 2], order=None
+    )
     assert "".join(calls) == "ba" * 4
-    assert [(row["test"], row["replications"]) for row in table] == [("b", 1), ("a", 1), ("b", 2), ("a", 2)]
-    assert table["relative"] == [round(time / min(table["elapsed"]), 3) for time in table["elapsed"]]
+    assert [(row["test"], row["replications"]) for row in table] == [
+        ("b", 1),
+        ("a", 1),
+        ("b", 2),
+        ("a", 2),
+    ]
+    assert table["relative"] == [
+        round(time / min(table["elapsed"]), 3) for time in table["elapsed"]
+    ]
 
 
 def test_labels_order_and_columns():
-    table = benchmark(burn, lambda: sorted("é<b>"), order="elapsed", columns=["test", "user.self"], replications=2)
+    table = benchmark(
+        burn, lambda: sorted("é<b>"), order="elapsed", columns=["test", "user.self"], replications=2
+    )
     assert table["test"] == ['sorted("é<b>")', "burn"]
     assert list(table.to_pandas()) == ["test", "user_self"]
     assert "<b>" not in table._repr_html_()
@@ -40,7 +51,11 @@ def test_labels_order_and_columns():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({}, "something to time"), ({"a": 3}, "'a' must be a function"), ({"a": int, "order": "x"}, "order=")],
+    [
+        ({}, "something to time"),
+        ({"a": 3}, "'a' must be a function"),
+        ({"a": int, "order": "x"}, "order="),
+    ],
 )
 def test_bad_arguments(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
@@ -106,7 +121,9 @@ def in_terminal(code):
 
 @pytest.mark.parametrize("way", ["do", "dopar"])
 def test_a_bar_steps_aside_for_prints(way):
-    output = in_terminal(f"foreach(range(8)).progress('fit').{way}(lambda i: print('at', i) or time.sleep(0.1))")
+    output = in_terminal(
+        f"foreach(range(8)).progress('fit').{way}(lambda i: print('at', i) or time.sleep(0.1))"
+    )
     *printed, bar = screen_of(output)
     assert sorted(printed) == [f"at {i}" for i in range(8)]
     assert re.match(r"fit: 100%.* 8/8 ", bar)

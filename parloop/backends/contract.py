@@ -12,7 +12,7 @@ from parloop.core.board import Board
 from parloop.core.messages import Chunk, Event
 from parloop.transport.capture import Capture
 from parloop.transport.parcel import Parcel
-from parloop.worker.job import Job
+from parloop.workers.job import Job
 
 
 class Work(NamedTuple):

@@ -20,9 +20,9 @@ from parloop.core import board
 from parloop.core.board import Board
 from parloop.transport.parcel import Parcel
 from parloop.transport.shared import Segment
-from parloop.worker import server
-from parloop.worker.native_threads import capping_variables
-from parloop.worker.settings import Snapshot, take_snapshot
+from parloop.workers import server
+from parloop.workers.native_threads import capping_variables
+from parloop.workers.settings import Snapshot, take_snapshot
 
 _crews: Final["weakref.WeakSet[Crew]"] = weakref.WeakSet()
 
@@ -66,7 +66,7 @@ class Crew:
     def launch(self, worker: int) -> Link:
         from loky.backend.process import LokyProcess
 
-        from parloop.worker.lasting import main
+        from parloop.workers.lasting import main
 
         _stop_crews_at_exit()
         size = len(self.links)
@@ -117,7 +117,12 @@ def _start_without_ctrl_c(start: Callable[[], None]) -> None:
 @cache
 def _stop_crews_at_exit() -> None:
     """Registered after multiprocessing's own handler, which waits for children, to run first."""
-    atexit.register(lambda: [crew.stop() for crew in list(_crews)])
+    atexit.register(_stop_crews)
+
+
+def _stop_crews() -> None:
+    for crew in list(_crews):
+        crew.stop()
 
 
 class CrewSession(LocalSession):
@@ -144,7 +149,7 @@ class CrewSession(LocalSession):
         """A worker's first words go to the terminal, if there is one. Have them said again."""
         import subprocess
 
-        code = f"import loky, sys; sys.path[:] = {sys.path!r}; import parloop.worker.lasting"
+        code = f"import loky, sys; sys.path[:] = {sys.path!r}; import parloop.workers.lasting"
         try:
             run = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=30)
         except (OSError, subprocess.TimeoutExpired) as error:

@@ -23,9 +23,9 @@ from parloop.core.errors import BackendError
 from parloop.transport import libc
 from parloop.transport.channel import Channel
 from parloop.transport.parcel import File, Parcel
-from parloop.worker import native_threads
-from parloop.worker.forked import Inheritance
-from parloop.worker.lifeline import die_with_caller
+from parloop.workers import native_threads
+from parloop.workers.forked import Inheritance
+from parloop.workers.lifeline import die_with_caller
 
 _LAUNCH: Final = 0
 _POLL: Final = 1
@@ -147,7 +147,9 @@ class ForkSession(LocalSession):
                         parcel.files = ()
                     else:
                         far_socket, far_lifeline = (file.descriptor for file in parcel.files)
-                        self._inheritance.serve(subject, socket.socket(fileno=far_socket), far_lifeline)
+                        self._inheritance.serve(
+                            subject, socket.socket(fileno=far_socket), far_lifeline
+                        )
                     channel.post(request, first=answer is not None, second=answer or 0)
                     channel.flush()
         finally:

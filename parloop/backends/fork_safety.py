@@ -57,15 +57,18 @@ def doubts_after_fork() -> str | None:
     for pause in 0.0002, 0.001, 0.005, 0:  # a thread that has ended stays listed for a moment
         tasks = os.listdir("/proc/self/task")
         python_threads = {str(thread.native_id) for thread in threading.enumerate()}
-        for task in tasks:
-            name = None if task in python_threads else _thread_name(task)
-            if name is not None and not name.startswith(_HARMLESS_NATIVE_THREADS):
-                break
-        else:
+        strangers = [
+            (task, name)
+            for task in tasks
+            if task not in python_threads
+            and (name := _thread_name(task)) is not None
+            and not name.startswith(_HARMLESS_NATIVE_THREADS)
+        ]
+        if not strangers:
             return None
         time.sleep(pause)
-    _known_native_thread = (task, name)
-    return _blame(name)
+    _known_native_thread = strangers[0]
+    return _blame(strangers[0][1])
 
 
 def _blame(name: str) -> str:

@@ -16,7 +16,7 @@ from parloop.core.interrupts import interruptible
 from parloop.core.messages import STARTING, Chunk, Event, Fatal, Lost, Output, Report
 from parloop.transport.channel import Message
 from parloop.transport.pickling import unpack
-from parloop.worker import server
+from parloop.workers import server
 
 _GRACE_SECONDS: Final = 0.6  # for `finally` blocks, within the second that Ctrl-C may take
 _SIGNAL_SECONDS: Final = 0.02

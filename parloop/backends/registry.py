@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 from parloop.backends.contract import Backend, Sequential
 from parloop.core.errors import require_callable, require_count
 from parloop.core.values import is_instance
-from parloop.worker.identity import is_in_worker
+from parloop.workers.identity import is_in_worker
 
 Factory = Callable[..., Backend]
 SEQUENTIAL: Final = Sequential()
@@ -47,7 +47,9 @@ class Choice(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.workers if self.workers and self.backend != "sequential" else self.backend.workers
+        return (
+            self.workers if self.workers and self.backend != "sequential" else self.backend.workers
+        )
 
     def close(self) -> None:
         if self.is_owned:
@@ -125,7 +127,9 @@ def resolve(backend: object, workers: int | None) -> Choice:
     choice = _registered
     if choice is None or choice.backend.is_stopped:
         name = os.environ.get("PARLOOP_BACKEND")
-        choice = _default(name or "auto", "PARLOOP_BACKEND names it" if name else "it is the default")
+        choice = _default(
+            name or "auto", "PARLOOP_BACKEND names it" if name else "it is the default"
+        )
         return Choice(choice.backend, workers or _workers_from_environment(), choice.reason)
     return Choice(choice.backend, workers or choice.workers, choice.reason)
 

@@ -82,7 +82,9 @@ class Shipment:
                         ) from error
             raise
 
-    def unpack_report(self, worker: int, start: int, stop: int, parcel: Parcel, packing: float = 0.0) -> Event:
+    def unpack_report(
+        self, worker: int, start: int, stop: int, parcel: Parcel, packing: float = 0.0
+    ) -> Event:
         try:
             pieces, last, seconds, loading = unpack(parcel, self.ledger)
         except Exception as error:

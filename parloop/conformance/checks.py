@@ -18,10 +18,15 @@ import parloop
 from parloop import Backend, foreach, last_run, times
 
 
+def _after(seconds: float, value: int) -> int:
+    time.sleep(seconds)
+    return value
+
+
 def test_results_come_in_input_order(backend: Backend) -> None:
     pauses = [0.05, 0, 0.02, 0, 0, 0]
     loop = foreach(i=range(6), pause=pauses)
-    assert loop.dopar(lambda i, pause: (time.sleep(pause), i)[1]) == list(range(6))
+    assert loop.dopar(lambda i, pause: _after(pause, i)) == list(range(6))
 
 
 @pytest.mark.parametrize("size", [0, 1, 2, 7, 20_000])

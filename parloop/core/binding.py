@@ -102,7 +102,12 @@ def bind(
     signature = signature_of(function)
     if signature and signature.positional == names and not (extras or signature.keyword_only):
         return Binding(width, tuple(range(width)))
-    if signature and names == (0,) and len(signature.positional) == 1 and not (extras or signature.keyword_only):
+    if (
+        signature
+        and names == (0,)
+        and len(signature.positional) == 1
+        and not (extras or signature.keyword_only)
+    ):
         return Binding(1, (0,))
     visible = [source for source, name in enumerate(names) if name is not None]
     from_setup = {name: width + offset for offset, name in enumerate(extras)}
@@ -111,7 +116,9 @@ def bind(
     try:
         return _match(signature, names, visible, from_setup)
     except _Mismatch as mismatch:
-        shown = [name if isinstance(name, str) else f"x{name}" for name in names if name is not None]
+        shown = [
+            name if isinstance(name, str) else f"x{name}" for name in names if name is not None
+        ]
         suggestion = f"lambda {', '.join([*shown, *extras])}".strip()
         raise TypeError(f"{role} {mismatch}. Write it as `{suggestion}: ...`.") from None
 

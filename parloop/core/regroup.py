@@ -132,7 +132,11 @@ class Regrouper:
             if not self._rule.is_exact(kind):
                 size = 1 << size.bit_length() - 1
                 size = min(size, position & -position or size)
-            block = values if size == len(values) else values[position - start : position - start + size]
+            block = (
+                values
+                if size == len(values)
+                else values[position - start : position - start + size]
+            )
             if self._joins(position, position + size, kind):
                 first, _, _, total = self._pieces.pop()
                 total = self._rule.absorb(kind, total, block)

@@ -35,7 +35,7 @@ def concatenate(runs: Runs) -> Any:
     spread = {c for c in types if issubclass(c, Collection) and not issubclass(c, _STAY_WHOLE)}
     flat: list[Any] = []
     for part in parts:
-        if type(part) in spread and getattr(part, "ndim", 1) and not is_frame(part):
+        if type(part) in spread and getattr(part, "ndim", None) != 0 and not is_frame(part):
             flat.extend(part)
         else:
             flat.append(part)
@@ -101,7 +101,9 @@ def _as_numbers(value: Any) -> Any:
 
     if isinstance(value, numpy.ndarray):
         return value
-    if type(value) not in (list, tuple, range) and not isinstance(value, int | float | complex | numpy.generic):
+    if type(value) not in (list, tuple, range) and not isinstance(
+        value, int | float | complex | numpy.generic
+    ):
         return None
     try:
         array = numpy.asarray(value)
@@ -114,7 +116,9 @@ def _table_parts(numbered: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
     """A list of records or frames, as an inner loop gives, is so many parts. Empty is nothing."""
     parts = []
     for source, result in numbered:
-        if type(result) is list and all(isinstance(r, dict | Labeled) or is_frame(r) for r in result):
+        if type(result) is list and all(
+            isinstance(r, dict | Labeled) or is_frame(r) for r in result
+        ):
             parts += [(source, item) for item in result]
         elif not (is_instance(result, "numpy", "ndarray") and result.size == 0):
             parts.append((source, result))

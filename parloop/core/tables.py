@@ -45,7 +45,7 @@ def _as_record(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if is_instance(value, "numpy", "void") and value.dtype.names:
         return dict(zip(value.dtype.names, value.item()))
-    if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple | range) or getattr(value, "ndim", None):
         return list(value)
     return value.to_list() if library_of(type(value)) == "polars" else [value]
 
@@ -74,8 +74,12 @@ def _records(results: Numbered, name: str) -> list[dict[Any, Any]]:
                 record = dict(enumerate(record))
         if is_labeled:
             labels = _labels_of(result)
-            clashes = {key for key in labels if key in record and not _same(record[key], labels[key])}
-            record = labels | {f"{k}_result" if k in clashes else k: v for k, v in dict(record).items()}
+            clashes = {
+                key for key in labels if key in record and not _same(record[key], labels[key])
+            }
+            record = labels | {
+                f"{k}_result" if k in clashes else k: v for k, v in dict(record).items()
+            }
         if record:
             records.append(record)
     return records
@@ -103,7 +107,9 @@ def _with_labels(result: Any) -> Any:
     if is_instance(frame, "pandas", "DataFrame"):
         frame = frame.copy(deep=False)
         for name, value in reversed(labels.items()):
-            if name in frame and not all(_same(cell, value) for cell in frame[name].drop_duplicates()):
+            if name in frame and not all(
+                _same(cell, value) for cell in frame[name].drop_duplicates()
+            ):
                 frame = frame.rename(columns={name: f"{name}_result"})
             if name not in frame:
                 frame.insert(0, name, [value] * len(frame))
@@ -113,11 +119,15 @@ def _with_labels(result: Any) -> Any:
     wrapped = wrap(frame)
     for name, value in reversed(labels.items()):
         name = str(name)
-        if name in wrapped.columns and not all(_same(c, value) for c in wrapped[name].unique().to_list()):
+        if name in wrapped.columns and not all(
+            _same(c, value) for c in wrapped[name].unique().to_list()
+        ):
             wrapped = wrapped.rename({name: f"{name}_result"})
         if name not in wrapped.columns:
             cell = str(value) if is_instance(value, "pathlib", "PurePath") else value
-            column = narwhals.new_series(name, [cell] * len(wrapped), backend=wrapped.implementation)
+            column = narwhals.new_series(
+                name, [cell] * len(wrapped), backend=wrapped.implementation
+            )
             wrapped = wrapped.with_columns(column).select(name, *wrapped.columns)
     return wrapped.to_native()
 
@@ -138,7 +148,9 @@ def _of_one_library(frames: Numbered, name: str) -> tuple[str, Numbered]:
 
 
 def _library(cls: type) -> str:
-    return "pandas" if any(library_of(base) == "pandas" for base in cls.__mro__) else library_of(cls)
+    return (
+        "pandas" if any(library_of(base) == "pandas" for base in cls.__mro__) else library_of(cls)
+    )
 
 
 def _one_below_another(numbered: Numbered) -> Any:
@@ -151,7 +163,9 @@ def _one_below_another(numbered: Numbered) -> Any:
             try:
                 _stack(library, [frames[0], frame])
             except Exception:
-                raise ValueError(f'"rbind" cannot put the frame of {source} below the first: {error}') from error
+                raise ValueError(
+                    f'"rbind" cannot put the frame of {source} below the first: {error}'
+                ) from error
         raise
 
 
@@ -172,11 +186,14 @@ def _stack(library: str, frames: list[Any]) -> Any:
 def _side_by_side(results: Numbered) -> Any:
     parts = [(source, _as_column(source, value, n)) for n, (source, value) in enumerate(results)]
     library, parts = _of_one_library(parts, "cbind")
-    first, names = parts[0][1], set()
+    first = parts[0][1]
+    names: set[str] = set()
     are_records = all(not is_frame(value) for _, value in results)
     for source, part in parts:
         problem = None
-        is_by_label = library == "pandas" and not (has_default_index(part) and has_default_index(first))
+        is_by_label = library == "pandas" and not (
+            has_default_index(part) and has_default_index(first)
+        )
         if is_by_label and not part.index.equals(first.index):
             is_unique = part.index.is_unique and first.index.is_unique
             if not (is_unique and (are_records or set(part.index) == set(first.index))):

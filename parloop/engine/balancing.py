@@ -16,7 +16,9 @@ class Balancer:
     `core.board` says why no iteration can then run twice.
     """
 
-    def __init__(self, session: Session, queues: list[deque[Chunk]], backlog: Backlog, sizer: Sizer) -> None:
+    def __init__(
+        self, session: Session, queues: list[deque[Chunk]], backlog: Backlog, sizer: Sizer
+    ) -> None:
         self._sizer = sizer
         self._session = session
         self._queues = queues

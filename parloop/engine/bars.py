@@ -26,7 +26,7 @@ class Bar(ABC):
     def _text(self, finished: int, seconds: float, **style: Any) -> str:
         is_long = max(finished, self.total or 0) >= 100_000
         return tqdm.format_meter(
-            finished, self.total, seconds, prefix=self.label or "", unit_scale=is_long, **style
+            finished, self.total or 0, seconds, prefix=self.label or "", unit_scale=is_long, **style
         )
 
 

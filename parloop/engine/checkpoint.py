@@ -20,7 +20,7 @@ from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack, unpack
 from parloop.transport.writes import Writes
-from parloop.worker.job import Job
+from parloop.workers.job import Job
 
 _COMMIT_SECONDS: Final = 0.4
 _COMMIT_BYTES: Final = 32 << 20
@@ -98,7 +98,9 @@ class Checkpoint:
     def commit(self) -> None:
         # A captured file that changes while the loop runs is a log or an output, not an input.
         now = _stamps(self._captured_files)
-        inputs = {path: stamp for path, stamp in self._captured_files.items() if now.get(path) == stamp}
+        inputs = {
+            path: stamp for path, stamp in self._captured_files.items() if now.get(path) == stamp
+        }
         if self._unwritten or inputs != self._captured_files:
             results, self._unwritten, self._unwritten_bytes = self._unwritten, [], 0
             self._captured_files = inputs
@@ -120,7 +122,9 @@ class Checkpoint:
         elif edited := [k for k, v in self._captured_files.items() if files.get(str(k), v) != v]:
             change = f"the file {edited[0]} has changed"
         else:
-            self._captured_files = {k: v for k, v in self._captured_files.items() if str(k) in files}
+            self._captured_files = {
+                k: v for k, v in self._captured_files.items() if str(k) in files
+            }
             return
         raise self._store.error(
             f"may be out of date: {change}",
@@ -175,8 +179,12 @@ def _fingerprint(job: Job, capture: Capture) -> tuple[str, list[str]]:
     )
     quoted = {name: function.__globals__[name] for function, name in capture.quoted}
     exports = {name: value for _, name, value in job.globals}
-    code = digest.of((job.body, job.setup, exports, sorted(quoted.items(), key=lambda item: item[0])))
-    streams = job.streams and (job.streams.seed, [key for _, key in job.streams.captured])
+    code = digest.of(
+        (job.body, job.setup, exports, sorted(quoted.items(), key=lambda item: item[0]))
+    )
+    streams = None
+    if job.streams:
+        streams = (job.streams.seed, [key for _, key in job.streams.captured])
     return f"auto:{code.hex()[:20]}:{Digest().of(streams).hex()[:12]}", digest.paths
 
 

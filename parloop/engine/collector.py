@@ -103,7 +103,9 @@ class Collector:
 
     def partial(self) -> dict[int, Any]:
         def by_index(pieces: Iterable[Piece]) -> dict[int, Any]:
-            results = (enumerate(value, start) for start, _, kind, value in pieces if kind is RESULTS)
+            results = (
+                enumerate(value, start) for start, _, kind, value in pieces if kind is RESULTS
+            )
             return {index: value for pairs in results for index, value in pairs}
 
         found = by_index(self._ordering.held())

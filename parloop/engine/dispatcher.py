@@ -171,7 +171,7 @@ class Dispatcher:
         return _WAIT_SECONDS / 2
 
     def _has_waited_for_earlier(self) -> bool:
-        """An ordered stream's consumer gets every result before the failure, as from a generator."""
+        """An ordered stream yields every result before the failure, as a generator would."""
         failure = self._state.collector.first_failure
         assert failure
         is_waiting = bool(self._backlog) and self._backlog.start < failure.index

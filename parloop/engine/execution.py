@@ -31,8 +31,8 @@ class Execution:
             )
         if plan.retries and not (plan.retries.limit or backend.can_kill or backend.shares_memory):
             raise BackendError(
-                f"The {backend.name} backend cannot tell which iterations a dead worker had run, so "
-                'it cannot honour .retries(0). Leave that out, or use backend="auto".'
+                f"The {backend.name} backend cannot tell which iterations a dead worker had run, "
+                'so it cannot honour .retries(0). Leave that out, or use backend="auto".'
             )
         self._choice = choice
         self._run = Run(backend.name, choice.reason, choice.size)

@@ -17,7 +17,9 @@ _quick: set[tuple[Any, ...]] = set()
 def _key(state: State) -> tuple[Any, ...] | None:
     feed, code = state.feed, getattr(state.job.body, "__code__", None)
     is_short = feed.is_indexed and feed.count and feed.count <= _MOST_ITERATIONS
-    minds_its_worker = "worker" in state.capture.names or state.plan.chunksize or state.plan.is_pinned
+    minds_its_worker = (
+        "worker" in state.capture.names or state.plan.chunksize or state.plan.is_pinned
+    )
     return (code, state.run.workers) if is_short and code and not minds_its_worker else None
 
 

@@ -128,4 +128,8 @@ def _split_at_marks(piece: Piece, marks: Marks) -> Iterator[Step]:
 def _part(piece: Piece, start: int, stop: int) -> Piece:
     """Only lists of results are ever cut: workers end their totals where inner loops end."""
     first, end, kind, values = piece
-    return piece if stop - start == end - first else (start, stop, kind, values[start - first : stop - first])
+    return (
+        piece
+        if stop - start == end - first
+        else (start, stop, kind, values[start - first : stop - first])
+    )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from parloop.core.binding import Name
 from parloop.core.combiners import AS_LIST, Combiner
 from parloop.engine.sources import Source
-from parloop.worker.job import Retries
+from parloop.workers.job import Retries
 
 
 class Level(NamedTuple):

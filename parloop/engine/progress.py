@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Final
 
 from parloop.engine.record import Run
-from parloop.worker.identity import is_in_worker
+from parloop.workers.identity import is_in_worker
 
 if TYPE_CHECKING:
     from parloop.engine.bars import Bar

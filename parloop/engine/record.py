@@ -45,7 +45,9 @@ class Run:
         spells.append(Spell(max(end - body - transfer, 0.0), end, body, transfer))
         if len(spells) == _MOST_SPELLS:  # a stream may never end
             pairs = zip(spells[::2], spells[1::2])
-            spells[:] = [Spell(a.start, b.end, a.body + b.body, a.transfer + b.transfer) for a, b in pairs]
+            spells[:] = [
+                Spell(a.start, b.end, a.body + b.body, a.transfer + b.transfer) for a, b in pairs
+            ]
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each worker's timeline with matplotlib, and return the axes."""
@@ -60,8 +62,8 @@ class Run:
         spent["idle"] = max(available - sum(spent.values()), 0.0)
         failed = f" ({len(self.failures):,} failed)" * bool(self.failures)
         lines = [
-            f"{self.finished:,} iteration{'s' * (self.finished != 1)}{failed} in {self.elapsed:.3f} s"
-            f" on {self.workers} worker{'s' * (self.workers != 1)}",
+            f"{self.finished:,} iteration{'s' * (self.finished != 1)}{failed} in "
+            f"{self.elapsed:.3f} s on {self.workers} worker{'s' * (self.workers != 1)}",
             f"backend   {self.backend}: {self.reason}",
             *(f"{name:9} {time / available:4.0%} {time:9.3f} s" for name, time in spent.items()),
         ]

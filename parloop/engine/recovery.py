@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from parloop.core.errors import BackendError, WorkerLost
 from parloop.core.messages import BETWEEN, Chunk, Lost
 from parloop.core.values import name_range
-from parloop.worker.job import Job, timeout_error
+from parloop.workers.job import Job, timeout_error
 
 _FAILED_STARTS: Final = 3
 _PARTS_WHEN_SEARCHING: Final = 16
@@ -95,7 +95,8 @@ class Recovery:
             raise BackendError(
                 f"Workers cannot start: {_FAILED_STARTS} times in a row, one {lost.cause} before "
                 "its first iteration. Check the body's imports and any .setup."
-                + f" Its output was:\n{output}" * bool(output)
+                + f" Its output was:\n{output}"
+                * bool(output)
             )
 
 

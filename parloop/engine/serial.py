@@ -11,9 +11,9 @@ from parloop.core.interrupts import interruptible
 from parloop.core.messages import FAILED, RESULTS, Chunk
 from parloop.core.values import ATOMS
 from parloop.engine.state import State
-from parloop.worker.innermost import run_unwatched, run_watched
-from parloop.worker.job import Call
-from parloop.worker.random_streams import SavedStates
+from parloop.workers.innermost import run_unwatched, run_watched
+from parloop.workers.job import Call
+from parloop.workers.random_streams import SavedStates
 
 _SLICE_SECONDS: Final = 0.001
 _LONGEST_SLICE: Final = 4096
@@ -68,7 +68,9 @@ class Serial:
         # A result that can change is folded before the next iteration has a chance to change it.
         can_wait = state.collector.keeps_results or (results and type(results[-1]) in ATOMS)
         if can_wait and not self._one_by_one:
-            self._size = int(min(size * _SLICE_SECONDS / (seconds + 1e-7), 4 * size, _LONGEST_SLICE)) or 1
+            self._size = (
+                int(min(size * _SLICE_SECONDS / (seconds + 1e-7), 4 * size, _LONGEST_SLICE)) or 1
+            )
         else:
             self._size = 1
         return failure is not None or len(results) == size

@@ -16,7 +16,7 @@ from parloop.transport.pickling import GROUP_OF_GROUPBY
 from parloop.transport.shared import mapping_under
 
 _SLICEABLE: Final = frozenset({range, list, tuple, str, bytes})
-_VIEWS: Final = (type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: Final[tuple[type, ...]] = (type({}.keys()), type({}.values()), type({}.items()))
 _IN_MEMORY: Final = frozenset({dict, OrderedDict, set, frozenset, deque, *_VIEWS})
 
 
@@ -53,7 +53,7 @@ class _Series(Table):
         return len(self._series)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._series)
+        yield from self._series
 
     def part(self, start: int, stop: int) -> "_Series":
         return _Series(self._series.iloc[start:stop])

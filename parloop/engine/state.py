@@ -18,8 +18,8 @@ from parloop.engine.record import Run
 from parloop.engine.replay import replay
 from parloop.transport.capture import MOST_GENERATORS, Capture
 from parloop.transport.generators import global_generator_module
-from parloop.worker.job import Job
-from parloop.worker.random_streams import RandomStreams, SavedStates
+from parloop.workers.job import Job
+from parloop.workers.random_streams import RandomStreams, SavedStates
 
 if TYPE_CHECKING:
     from parloop.engine.checkpoint import Checkpoint
@@ -89,7 +89,16 @@ class State:
         feed = self.feed
         labels = [source.label.strip("`") for level in self.plan.levels for source in level.sources]
         return Work(
-            self.job, self.capture, labels, feed.tables, feed.is_indexed, feed.count, self.plan.chunksize is not None, self.is_streamed, self.plan.is_pinned, starts_alone
+            self.job,
+            self.capture,
+            labels,
+            feed.tables,
+            feed.is_indexed,
+            feed.count,
+            self.plan.chunksize is not None,
+            self.is_streamed,
+            self.plan.is_pinned,
+            starts_alone,
         )
 
     def accept(self, pieces: list[Piece], rows_of: RowsOf) -> None:
@@ -116,7 +125,11 @@ class State:
         if self._labels is None:
             self._labels = _labels(self.plan.names, self.job.body, self.job.binding)
         values = (row,) if len(self.plan.names) == 1 else row
-        if self._unpacked_into and type(row) in (tuple, list) and len(row) == len(self._unpacked_into):
+        if (
+            self._unpacked_into
+            and type(row) in (tuple, list)
+            and len(row) == len(self._unpacked_into)
+        ):
             return dict(zip(self._unpacked_into, row))
         return {label: values[source] for source, label in self._labels}
 
@@ -125,7 +138,9 @@ def _labels(names: tuple[Name, ...], body: Any, binding: Binding) -> list[tuple[
     """A positional variable goes by the name of the parameter that takes it, if it can."""
     signature = signature_of(body)
     parameters = signature.positional if signature and binding.unpack is None else ()
-    taken_by = {source: name for source, name in zip(binding.positional, parameters) if name not in names}
+    taken_by = {
+        source: name for source, name in zip(binding.positional, parameters) if name not in names
+    }
     return [
         (source, taken_by.get(source, name) if isinstance(name, int) else name)
         for source, name in enumerate(names)
@@ -157,7 +172,8 @@ def _drawn_from(capture: Capture) -> list[Any]:
     generators = [
         generator
         for reach, generator in capture.generators
-        if "rvs" in capture.names or not (reach.library_depth and global_generator_module(generator))
+        if "rvs" in capture.names
+        or not (reach.library_depth and global_generator_module(generator))
     ]
     if len(generators) > MOST_GENERATORS:
         raise CaptureError(

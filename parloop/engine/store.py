@@ -136,7 +136,9 @@ class Store:
                 f"cannot be written, as on a full disk ({error})",
                 "What it held is intact: make room, and run the loop again",
             )
-        return self.error(f"cannot be opened ({error})", "Give the path of a file that you may write")
+        return self.error(
+            f"cannot be opened ({error})", "Give the path of a file that you may write"
+        )
 
 
 def _checksum(key: bytes, files: object, pickle: bytes) -> int:

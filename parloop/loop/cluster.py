@@ -41,16 +41,20 @@ class Cluster(Backend):
         return self._pool.start(work, workers)
 
     def call(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
-        """Run ``fn(*args, **kwargs)`` once on each worker, and give the results by `worker().id`."""
+        """Run ``fn(*args, **kwargs)`` once on each worker, and list the results by worker."""
         require_callable("The argument of .call", fn)
         body = partial(fn, *args, **kwargs) if args or kwargs else fn
-        return on_each_worker(times(self._size)).dopar(body, backend=self)
+        results: list[T] = on_each_worker(times(self._size)).dopar(body, backend=self)
+        return results
 
     def scatter(self, fn: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Run ``fn(items[i])`` on worker ``i``, which is sent no other item."""
         if len(items) != self._size:
-            raise ValueError(f"scatter needs one item for each of {self._size} workers, not {len(items)}.")
-        return on_each_worker(foreach(list(items))).dopar(fn, backend=self)
+            raise ValueError(
+                f"scatter needs one item for each of {self._size} workers, not {len(items)}."
+            )
+        results: list[T] = on_each_worker(foreach(list(items))).dopar(fn, backend=self)
+        return results
 
     def export(self, /, **values: Any) -> None:
         """Put a copy of each value into `worker().store`, in replacement workers too."""
@@ -59,7 +63,7 @@ class Cluster(Backend):
             self._pool.store(name, parcel)
 
     def discard(self, *names: str) -> None:
-        """Remove entries from each `worker().store`. It does not wait, so a finaliser may call it."""
+        """Remove entries from each `worker().store`. It never waits, so finalisers may call it."""
         for name in () if self._is_stopped else names:
             self._pool.store(name, None)
 
@@ -91,10 +95,14 @@ def make_cluster(workers: int | Sequence[str] | None = None, **ssh_options: Any)
 
         return Cluster(SSHPool(list(workers), **ssh_options))
     if ssh_options:
-        raise TypeError(f"{next(iter(ssh_options))}= is for a list of hosts, not for local workers.")
+        raise TypeError(
+            f"{next(iter(ssh_options))}= is for a list of hosts, not for local workers."
+        )
     from parloop.backends.cluster import LocalPool
 
-    return Cluster(LocalPool(detect_cores() if workers is None else require_count("workers", workers, 1)))
+    return Cluster(
+        LocalPool(detect_cores() if workers is None else require_count("workers", workers, 1))
+    )
 
 
 def stop_cluster(cluster: Cluster | None = None) -> None:

@@ -130,7 +130,11 @@ def groups(frame: Any, by: Any) -> Any:
     if not is_frame(frame):
         raise TypeError(f"groups() takes a data frame, not {brief(frame)}.")
     names = by if isinstance(by, list) else [by]
-    known = [*frame.columns, *filter(None, frame.index.names)] if is_pandas(frame) else wrap(frame).columns
+    known = (
+        [*frame.columns, *filter(None, frame.index.names)]
+        if is_pandas(frame)
+        else wrap(frame).columns
+    )
     for name in names or [by]:
         if not isinstance(name, str | int | tuple) or name not in known:
             raise ValueError(f"The frame has no column {brief(name)}. It has {brief(known)}.")
@@ -145,7 +149,9 @@ def groups(frame: Any, by: Any) -> Any:
         extra = narwhals.generate_temporary_column_name(8, names)
         table = wrap(frame).select(names).with_row_index(extra)
         order = table.sort([*names, extra], nulls_last=True)[extra].to_numpy()
-        counted = table.group_by(names).agg(narwhals.len().alias(extra)).sort(names, nulls_last=True)
+        counted = (
+            table.group_by(names).agg(narwhals.len().alias(extra)).sort(names, nulls_last=True)
+        )
         keys, sizes = counted.select(names).rows(), counted[extra]
     bounds = [0, *numpy.cumsum(sizes.to_numpy()).tolist()]
     return _Chunks(frame, bounds, keys if by is names else [key for (key,) in keys], order)
@@ -206,4 +212,7 @@ def _remote_files(url: str, options: dict[str, Any]) -> list[Any]:
     # The part of the URL that the file system took for itself, such as "webhdfs://host:9870".
     prefix = url.removesuffix(pattern) if url.endswith(pattern) else None
     names = sorted(name for name, details in found.items() if details["type"] == "file")
-    return [UPath(prefix + name if prefix else system.unstrip_protocol(name), **options) for name in names]
+    return [
+        UPath(prefix + name if prefix else system.unstrip_protocol(name), **options)
+        for name in names
+    ]

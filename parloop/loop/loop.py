@@ -12,7 +12,7 @@ from parloop.core.values import MISSING
 from parloop.engine.execution import Execution
 from parloop.engine.plan import Level, Plan
 from parloop.engine.sources import Source, common_length
-from parloop.worker.job import Retries
+from parloop.workers.job import Retries
 
 if TYPE_CHECKING:
     from parloop.timing.table import Timings
@@ -52,9 +52,17 @@ class Loop(Generic[Shape]):
         return Execution(self._plan, body, Choice(SEQUENTIAL, None, ".do runs there")).result()
 
     @overload
-    def dopar(self: "Loop[Plain]", body: Callable[..., T], *, backend: object = None, workers: int | None = None) -> list[T]: ...
+    def dopar(
+        self: "Loop[Plain]",
+        body: Callable[..., T],
+        *,
+        backend: object = None,
+        workers: int | None = None,
+    ) -> list[T]: ...
     @overload
-    def dopar(self, body: Callable[..., Any], *, backend: object = None, workers: int | None = None) -> Any: ...
+    def dopar(
+        self, body: Callable[..., Any], *, backend: object = None, workers: int | None = None
+    ) -> Any: ...
     def dopar(
         self, body: Callable[..., Any], *, backend: object = None, workers: int | None = None
     ) -> Any:
@@ -62,9 +70,17 @@ class Loop(Generic[Shape]):
         return Execution(self._plan, body, resolve(backend, workers)).result()
 
     @overload
-    def stream(self: "Loop[Plain]", body: Callable[..., T], *, backend: object = None, workers: int | None = None) -> Generator[T, None, None]: ...
+    def stream(
+        self: "Loop[Plain]",
+        body: Callable[..., T],
+        *,
+        backend: object = None,
+        workers: int | None = None,
+    ) -> Generator[T, None, None]: ...
     @overload
-    def stream(self, body: Callable[..., Any], *, backend: object = None, workers: int | None = None) -> Generator[Any, None, None]: ...
+    def stream(
+        self, body: Callable[..., Any], *, backend: object = None, workers: int | None = None
+    ) -> Generator[Any, None, None]: ...
     def stream(
         self, body: Callable[..., Any], *, backend: object = None, workers: int | None = None
     ) -> Generator[Any, None, None]:
@@ -78,7 +94,11 @@ class Loop(Generic[Shape]):
         return Execution(self._plan, body, resolve(backend, workers), is_streamed=True).stream()
 
     def scaling(
-        self, body: Callable[..., Any], workers: Iterable[int] | None = None, *, backend: object = None
+        self,
+        body: Callable[..., Any],
+        workers: Iterable[int] | None = None,
+        *,
+        backend: object = None,
     ) -> "Timings":
         """The speed-up over `.do` for each number of workers, by default 1, 2, 4 and so on."""
         from parloop.timing.scaling import scaling
@@ -86,7 +106,10 @@ class Loop(Generic[Shape]):
         return scaling(self._with(checkpoint=None), body, workers, backend)
 
     def foreach(
-        self, /, *iterables: Iterable[Any] | Callable[..., Any], **named: Iterable[Any] | Callable[..., Any]
+        self,
+        /,
+        *iterables: Iterable[Any] | Callable[..., Any],
+        **named: Iterable[Any] | Callable[..., Any],
     ) -> "Loop[Shaped]":
         """Nest a level. In place of an iterable, a function of outer variables may give one."""
         return Loop(_with_level(self._plan, iterables, named))
@@ -171,7 +194,9 @@ class Loop(Generic[Shape]):
         """Fail an iteration with TimeoutError once it has run for this long."""
         return self._with(timeout=_seconds("The timeout", seconds, may_be_zero=False))
 
-    def checkpoint(self, path: str | os.PathLike[str], *, version: str | None = None) -> "Loop[Shape]":
+    def checkpoint(
+        self, path: str | os.PathLike[str], *, version: str | None = None
+    ) -> "Loop[Shape]":
         """Store finished results in a file, so that a later run does only the rest.
 
         Results are kept for as long as the code, its captured data and the seed stay the same, or

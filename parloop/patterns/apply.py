@@ -11,7 +11,8 @@ T = TypeVar("T")
 
 def par_map(fn: Callable[..., T], xs: Iterable[Any], *more: Iterable[Any]) -> list[T]:
     """``list(map(fn, xs, *more))``, in parallel."""
-    return foreach(xs, *more).dopar(fn)
+    results: list[T] = foreach(xs, *more).dopar(fn)
+    return results
 
 
 def par_apply(fn: Callable[[Any], Any], x: Any, axis: int) -> Any:
@@ -27,7 +28,9 @@ def par_apply(fn: Callable[[Any], Any], x: Any, axis: int) -> Any:
     lanes = numpy.moveaxis(numpy.asanyarray(x), axis, -1)
     outer = lanes.shape[:-1]
     if 0 in outer:
-        raise ValueError(f"An array of shape {numpy.shape(x)} has nothing along axis {axis} to apply to.")
+        raise ValueError(
+            f"An array of shape {numpy.shape(x)} has nothing along axis {axis} to apply to."
+        )
     results = foreach(lanes.reshape(numpy.prod(outer, dtype=int), lanes.shape[-1])).dopar(fn)
     shape = numpy.shape(results[0])
     for number, result in enumerate(results):
@@ -37,18 +40,26 @@ def par_apply(fn: Callable[[Any], Any], x: Any, axis: int) -> Any:
                 f"and the first {shape}. To get a list of them, use par_map."
             )
     added = numpy.arange(len(shape))
-    return numpy.moveaxis(numpy.array(results).reshape(outer + shape), added + len(outer), added + axis)
+    return numpy.moveaxis(
+        numpy.array(results).reshape(outer + shape), added + len(outer), added + axis
+    )
 
 
 def _apply_to_pandas(fn: Callable[[Any], Any], frame: Any, axis: int) -> Any:
     import pandas
 
-    results = foreach(columns(frame)).dopar(fn) if axis == 0 else foreach(range(len(frame))).dopar(partial(_on_row, fn, frame))
+    results = (
+        foreach(columns(frame)).dopar(fn)
+        if axis == 0
+        else foreach(range(len(frame))).dopar(partial(_on_row, fn, frame))
+    )
     if not results or not all(pandas.api.types.is_list_like(result) for result in results):
         return pandas.Series(results, index=frame.index if axis else frame.columns)
     along = frame.columns if axis else frame.index
     series = [
-        result if isinstance(result, pandas.Series | dict) else pandas.Series(result, along if len(result) == len(along) else None)
+        result
+        if isinstance(result, pandas.Series | dict)
+        else pandas.Series(result, along if len(result) == len(along) else None)
         for result in results
     ]
     if axis:
@@ -69,9 +80,12 @@ def _apply_to_frame(fn: Callable[[Any], Any], frame: Any, axis: int) -> Any:
     backend = table.implementation
     if axis == 0:
         results = foreach(columns(frame)).dopar(fn)
-        cells = [result if hasattr(result, "__len__") and not isinstance(result, str) else [result] for result in results]
+        cells = [
+            result if hasattr(result, "__len__") and not isinstance(result, str) else [result]
+            for result in results
+        ]
         return narwhals.from_dict(dict(zip(table.columns, cells)), backend=backend).to_native()
-    values = par_apply(fn, table.to_numpy(), 1) if len(table) else numpy.empty(0)
+    values: Any = par_apply(fn, table.to_numpy(), 1) if len(table) else numpy.empty(0)
     if values.ndim == 1:
         return narwhals.new_series("result", values, backend=backend).to_native()
     names = table.columns if values.shape[1] == len(table.columns) else None
@@ -93,4 +107,8 @@ def par_matmul(a: Any, b: Any) -> Any:
     bands = foreach(chunks(a, count=get_workers())).dopar(lambda band: band @ b)
     if hasattr(bands[0], "tocsr"):
         return __import__("scipy.sparse").sparse.vstack(bands)
-    return __import__("pandas").concat(bands) if hasattr(bands[0], "iloc") else numpy.concatenate(bands)
+    return (
+        __import__("pandas").concat(bands)
+        if hasattr(bands[0], "iloc")
+        else numpy.concatenate(bands)
+    )

@@ -2,7 +2,7 @@
 
 
 def register_joblib() -> None:
-    """Let joblib and scikit-learn run on parloop, in ``joblib.parallel_config(backend="parloop")``."""
+    """Let joblib code run on parloop, in ``joblib.parallel_config(backend="parloop")``."""
     from joblib import register_parallel_backend
 
     from parloop.patterns.joblib_backend import ParloopBackend

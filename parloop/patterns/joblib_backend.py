@@ -37,7 +37,7 @@ class ParloopBackend(ParallelBackendBase):  # type: ignore[misc]
         own = parallel._backend = ParloopBackend(nesting_level=self.nesting_level)
         own.parallel, own.workers = parallel, self.effective_n_jobs(n_jobs)
         own.start_call()
-        return own.workers
+        return int(own.workers)
 
     def start_call(self) -> None:
         self._waiting: list[tuple[Callable[[], Any], _Callback]] = []

@@ -39,7 +39,11 @@ def mapreduce(
             return _grouped(name, _pairs(map(*positional, **named)))
     else:
         foreach(items)
-        loop = foreach(items=chunks(items, count=_BATCHES) if isinstance(items, Sized) else _growing_batches(items))
+        loop = foreach(
+            items=chunks(items, count=_BATCHES)
+            if isinstance(items, Sized)
+            else _growing_batches(items)
+        )
 
         def body(items: Iterable[Any]) -> Groups:  # type: ignore[misc]
             return _grouped(name, chain.from_iterable(_pairs(map(item)) for item in items))
@@ -103,7 +107,11 @@ def _shorten(name: str | None, values: list[Any]) -> None:
     if type(first) in _PLAIN_NUMBERS and type(values[-1]) in _PLAIN_NUMBERS:
         if name in ("+", "*", "min", "max") and _PLAIN_NUMBERS.issuperset(map(type, values)):
             values[:] = [_reduce_numbers(name, values)]
-    elif name in ("+", "min", "max") and len(values) > 16 and str(getattr(first, "dtype", "")) in ("float64", "int64"):
+    elif (
+        name in ("+", "min", "max")
+        and len(values) > 16
+        and str(getattr(first, "dtype", "")) in ("float64", "int64")
+    ):
         kinds = {(type(value), getattr(value, "dtype", None)) for value in values}
         if len(kinds) == 1:
             values[:] = [_combine(name, values)]
@@ -112,7 +120,9 @@ def _shorten(name: str | None, values: list[Any]) -> None:
 def _reduce_numbers(name: str, values: list[Any]) -> Any:
     if name in ("+", "*"):
         return sum(values) if name == "+" else math.prod(values)
-    return ([value for value in values if value != value] or [{"min": min, "max": max}[name](values)])[0]
+    return (
+        [value for value in values if value != value] or [{"min": min, "max": max}[name](values)]
+    )[0]
 
 
 def _combine(name: str, values: list[Any]) -> Any:
@@ -128,7 +138,9 @@ def _finished(name: str, groups: Groups) -> dict[Any, Any]:
         else:
             rest[key] = values
     if rest:
-        totals.update(zip(rest, foreach(list(rest.values())).dopar(functools.partial(_combine, name))))
+        totals.update(
+            zip(rest, foreach(list(rest.values())).dopar(functools.partial(_combine, name)))
+        )
     return totals
 
 
@@ -136,7 +148,9 @@ def _flattened(name: str | None, result: Any) -> Groups:
     """The outer levels of a nested loop give lists of what their inner loops have merged."""
     if not isinstance(result, list):
         return _merged(name, result or {}, {})
-    return functools.reduce(functools.partial(_merged, name), (_flattened(name, part) for part in result), {})
+    return functools.reduce(
+        functools.partial(_merged, name), (_flattened(name, part) for part in result), {}
+    )
 
 
 def _with_one_nan(groups: Groups) -> Groups:

@@ -56,7 +56,11 @@ def partition(frame: Any, by: Any = None, cluster: Cluster | None = None) -> "Pa
             weakref.finalize(owner, cluster.stop)
     parts = [part for _, part in pairs] if names else list(chunks(frame, count=cluster.workers))
     keys = {name: [key[number] for key, _ in pairs] for number, name in enumerate(names)}
-    empty = frame.iloc[:0] if hasattr(frame, "iloc") else narwhals.from_native(frame).head(0).to_native()
+    empty = (
+        frame.iloc[:0]
+        if hasattr(frame, "iloc")
+        else narwhals.from_native(frame).head(0).to_native()
+    )
     result = Partition(_Layout(cluster, keys, empty, owner))
     cluster.scatter(partial(_keep, result.name), _balanced(parts, cluster.workers))
     return result
@@ -88,14 +92,22 @@ class Partition:
         if all(part is None for part in parts):
             return empty
         if not keys:
-            table = foreach(parts).combine("rbind").do(lambda part: part if hasattr(part, "__len__") else {"result": part})
+            table = (
+                foreach(parts)
+                .combine("rbind")
+                .do(lambda part: part if hasattr(part, "__len__") else {"result": part})
+            )
         else:
             remaining = iter(parts)
             loop = foreach(**{str(name): values for name, values in keys.items()})
             table = loop.labeled().combine("rbind").do(lambda: next(remaining))
         if hasattr(table, "iloc") and not hasattr(empty, "iloc"):  # made from records
-            cells = table.astype(object).where(table.notna(), None).rename(columns=str).to_dict("list")
-            return narwhals.from_dict(cells, backend=narwhals.get_native_namespace(empty)).to_native()
+            cells = (
+                table.astype(object).where(table.notna(), None).rename(columns=str).to_dict("list")
+            )
+            return narwhals.from_dict(
+                cells, backend=narwhals.get_native_namespace(empty)
+            ).to_native()
         return table
 
     def __repr__(self) -> str:
@@ -130,9 +142,13 @@ def _shard(name: str) -> _Shard:
 
 
 def _map(fn: Callable[[Any], Any], source: str, target: str) -> None:
-    _keep(target, [(rank, None if part is None else fn(_own(part))) for rank, part in _shard(source)])
+    _keep(
+        target, [(rank, None if part is None else fn(_own(part))) for rank, part in _shard(source)]
+    )
 
 
 def _own(part: Any) -> Any:
     """A function that adds a column to its frame must not change the partition that it is from."""
-    return part.copy() if hasattr(part, "iloc") else part.clone() if hasattr(part, "clone") else part
+    return (
+        part.copy() if hasattr(part, "iloc") else part.clone() if hasattr(part, "clone") else part
+    )

@@ -30,8 +30,17 @@ def scaling(
         times(count).chunksize(1).dopar(int, backend=backend, workers=count)  # starts a cluster
         elapsed = _best_time(partial(loop.dopar, body, backend=backend, workers=count))
         speedup = plain / elapsed
-        rows.append({"workers": count, "elapsed": elapsed, "speedup": speedup, "efficiency": speedup / count})
-    return Timings(rows, ("workers", "elapsed", "speedup", "efficiency"), partial(plots.scaling, rows))
+        rows.append(
+            {
+                "workers": count,
+                "elapsed": elapsed,
+                "speedup": speedup,
+                "efficiency": speedup / count,
+            }
+        )
+    return Timings(
+        rows, ("workers", "elapsed", "speedup", "efficiency"), partial(plots.scaling, rows)
+    )
 
 
 def _best_time(run: Callable[[], object]) -> float:

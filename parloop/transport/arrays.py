@@ -56,7 +56,9 @@ def _view_as(array: Any, dtype: Any) -> Any:
 
 
 def _view_of_segment(handle: int | str, size: int, layout: tuple[Any, ...]) -> Any:
-    return _view(Segment.open(size, handle if isinstance(handle, str) else loading.files[handle]), layout)
+    return _view(
+        Segment.open(size, handle if isinstance(handle, str) else loading.files[handle]), layout
+    )
 
 
 def _view_of_file(path: str, mode: Any, start: int, size: int, layout: tuple[Any, ...]) -> Any:

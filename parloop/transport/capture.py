@@ -26,8 +26,8 @@ _NEVER: Final = ("",)  # an attribute that no code mentions
 _CONTAINERS: Final = (list, tuple, set, frozenset, deque)
 # Their objects hold data or shared machinery, and nothing that belongs to the body.
 _OPAQUE_LIBRARIES: Final = frozenset(
-    "numpy pandas polars pyarrow matplotlib logging pathlib re threading _thread typing datetime "
-    "decimal tqdm IPython ipykernel parloop".split()
+    "numpy pandas polars pyarrow matplotlib logging pathlib re threading _thread typing "
+    "datetime decimal tqdm IPython ipykernel parloop".split()
 )
 
 
@@ -132,7 +132,11 @@ class Capture:
         elif issubclass(cls, ModuleType):
             if is_mirrored(value):
                 self._add_members(reach, vars(value).items())
-                self.variables += (Variable(*item, vars(value)) for item in vars(value).items() if not item[0].startswith("__"))
+                self.variables += (
+                    Variable(k, v, vars(value))
+                    for k, v in vars(value).items()
+                    if not k.startswith("__")
+                )
         elif cls is object:
             self.identities.append(value)
         elif is_generator(value):
@@ -188,7 +192,7 @@ class Capture:
             self._add_items(reach, dict.items(value))
         for container in _CONTAINERS:
             if issubclass(cls, container):
-                self._add_items(reach, enumerate(container.__iter__(value)))  # type: ignore[attr-defined]
+                self._add_items(reach, enumerate(container.__iter__(value)))
         if cls is dict or cls in _CONTAINERS or library_of(cls) in _OPAQUE_LIBRARIES:
             return
         if cls is partial:
@@ -210,7 +214,9 @@ class Capture:
     def _add_items(self, reach: Reach, items: Iterable[tuple[Any, Any]]) -> None:
         self._budget -= 2
         for number, (key, item) in enumerate(items):
-            if number > MOST_GENERATORS or (number >= _ITEMS_PER_CONTAINER and not is_generator(item)):
+            if number > MOST_GENERATORS or (
+                number >= _ITEMS_PER_CONTAINER and not is_generator(item)
+            ):
                 break
             if type(item) is str:
                 self._add(reach, item)
@@ -241,7 +247,7 @@ def members_of(value: Any) -> dict[str, Any]:
             except (AttributeError, KeyError):
                 pass  # not set, or private and so stored under another name
     try:
-        own = object.__getattribute__(value, "__dict__")
+        own: dict[str, Any] = object.__getattribute__(value, "__dict__")
     except AttributeError:
         return members
     members.pop("__dict__", None)
@@ -270,4 +276,6 @@ def _handle_kind(value: Any, library_depth: int) -> str | None:
 
 
 def _is_console(stream: Any) -> bool:
-    return any(stream is found for found in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__))
+    return any(
+        stream is found for found in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+    )

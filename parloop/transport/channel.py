@@ -39,7 +39,14 @@ class Channel:
         self._received = bytearray()
         self._files: deque[File] = deque()
 
-    def post(self, type: int, parcel: Parcel = EMPTY, first: int = 0, second: int = 0, seconds: float = 0.0) -> None:
+    def post(
+        self,
+        type: int,
+        parcel: Parcel = EMPTY,
+        first: int = 0,
+        second: int = 0,
+        seconds: float = 0.0,
+    ) -> None:
         """Queue a message for the next `flush`."""
         data, sizes, files = parcel.data, parcel.sizes, list(parcel.files)
         header = _HEADER.pack(type, first, second, seconds, len(data), len(sizes), len(files))

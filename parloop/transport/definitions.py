@@ -136,7 +136,7 @@ class Definitions:
     def _assignment(self, owner: Namespace, name: str, in_part: bool = False) -> list[Any]:
         key, value = (id(owner), name), owner[name]
         if self._with_globals and in_part and is_mirrored(value):
-            return [(self._mirror(owner), name, self._mirror(vars(value)))]
+            return [(self._mirror(owner), name, self._mirror(value.__dict__))]
         if key in self._ledger.sent_globals:
             return []
         self.sent_globals.add(key)

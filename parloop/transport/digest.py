@@ -31,7 +31,9 @@ _DESCRIPTIVE: Final = frozenset(
 class Digest:
     """``paths`` gathers all that may name a file. What is in ``ignored`` counts as absent."""
 
-    def __init__(self, ignored: frozenset[int] = frozenset(), names: frozenset[str] = frozenset()) -> None:
+    def __init__(
+        self, ignored: frozenset[int] = frozenset(), names: frozenset[str] = frozenset()
+    ) -> None:
         self.paths: list[Any] = []
         self._ignored = ignored
         self._ignored_names = names
@@ -107,7 +109,9 @@ class Digest:
         elif is_instance(value, "pandas.api.extensions", "ExtensionArray"):
             details = getattr(value, "categories", None), getattr(value, "ordered", None)
             is_native = value.dtype.kind in "biufcmM" and not hasattr(value.dtype, "tz")
-            contents = value.to_numpy() if is_native and not value.isna().any() else value.astype(object)
+            contents = (
+                value.to_numpy() if is_native and not value.isna().any() else value.astype(object)
+            )
             self._add_all(str(value.dtype), (*details, contents))
         elif isinstance(value, os.DirEntry):
             self._add(value.path)

@@ -116,7 +116,10 @@ class _Interpreter:
         elif name in ATTRIBUTE_LOADS:
             attribute = self.read(self.pop(1)[0], value) or _Attribute(value)
             self.stack += [*[_NULL] * change, attribute]
-        elif name in ("BINARY_SUBSCR", "BINARY_SLICE") or (name, step.argrepr) == ("BINARY_OP", ITEM):
+        elif name in ("BINARY_SUBSCR", "BINARY_SLICE") or (name, step.argrepr) == (
+            "BINARY_OP",
+            ITEM,
+        ):
             self.stack += [self.read(self.pop(1 - change)[0], ITEM)]
         elif name == "BINARY_OP" and step.argrepr.endswith("="):
             if isinstance(left := self.pop(2)[0], Path):

@@ -66,7 +66,15 @@ def _frames(traceback: TracebackType | None) -> list[_Frame]:
     traceback = from_users_frame(traceback)
     while traceback:
         code, module = traceback.tb_frame.f_code, traceback.tb_frame.f_globals.get("__name__")
-        frames.append((code.co_filename, code.co_name, code.co_firstlineno, traceback.tb_lineno or code.co_firstlineno, str(module)))
+        frames.append(
+            (
+                code.co_filename,
+                code.co_name,
+                code.co_firstlineno,
+                traceback.tb_lineno or code.co_firstlineno,
+                str(module),
+            )
+        )
         traceback = traceback.tb_next
     return frames
 
@@ -94,7 +102,9 @@ def _traceback(frames: list[_Frame]) -> TracebackType | None:
     """Real frames are needed, so run a stand-in for each that claims its file, name and line."""
     traceback = None
     for filename, name, first, line, module in reversed(frames):
-        code = _stand_in(max(line - first, 0)).replace(co_filename=filename, co_name=name, co_firstlineno=first)
+        code = _stand_in(max(line - first, 0)).replace(
+            co_filename=filename, co_name=name, co_firstlineno=first
+        )
         try:
             exec(code, {"__name__": module, "__file__": filename})
         except LookupError as raised:

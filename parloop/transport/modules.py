@@ -18,6 +18,8 @@ _IDENTITY: Final = ("__name__", "__file__", "__package__", "__path__")
 def is_users_module(name: object) -> bool:
     if name in ("__main__", "parloop.conformance.checks"):  # the checks stand in for a user
         return True
+    if str(name).startswith("parloop."):
+        return False
     module = sys.modules.get(name) if isinstance(name, str) else None
     if module is None:
         return True  # no worker could import it
@@ -69,7 +71,7 @@ def is_importable(definition: Any) -> bool:
 
 
 def identity_of(namespace: dict[str, Any]) -> dict[str, Any]:
-    identity = {name: namespace[name] for name in _IDENTITY if name in namespace}
+    identity: dict[str, Any] = {name: namespace[name] for name in _IDENTITY if name in namespace}
     if "__path__" in identity:
         identity["__path__"] = list(identity["__path__"])
     return identity

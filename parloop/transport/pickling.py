@@ -57,7 +57,11 @@ def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parc
 
 def compact(values: Any) -> Any:
     """Many strings or flat rows pickle several times as fast by way of marshal."""
-    if type(values) not in (list, tuple) or len(values) < 256 or type(values[0]) not in (str, tuple):
+    if (
+        type(values) not in (list, tuple)
+        or len(values) < 256
+        or type(values[0]) not in (str, tuple)
+    ):
         return values
     types = set(map(type, values))
     if types == {tuple}:
@@ -98,7 +102,9 @@ def pickling_error(value: Any, ledger: Ledger, to: To) -> Exception | None:
 class _Pickler(pickle.Pickler):
     in_one_piece = False
 
-    def __init__(self, ledger: Ledger, to: To, keeps: Callable[[pickle.PickleBuffer], bool]) -> None:
+    def __init__(
+        self, ledger: Ledger, to: To, keeps: Callable[[pickle.PickleBuffer], bool]
+    ) -> None:
         self.stream = io.BytesIO()
         super().__init__(self.stream, 5, buffer_callback=keeps)
         self.ledger = ledger
@@ -117,12 +123,11 @@ class _Pickler(pickle.Pickler):
                 return known, (ledger.addresses[id(value)],)
         elif id(value) in ledger.inputs and self.to is To.WORKER:
             return known, (id(value),)
-        reducer = _reducer_for(type(value))
+        cls: type = type(value)
+        reducer = _reducer_for(cls)
         return reducer(self, value) if reducer else NotImplemented
 
     def goes_by_name(self, definition: Any) -> bool:
-        if str(definition.__module__).startswith("parloop.") and "<" not in definition.__qualname__:
-            return True
         if self.mirrors_modules and is_users_module(definition.__module__):
             return False
         return is_importable(definition)

@@ -40,7 +40,9 @@ def shared(
     import numpy
 
     if (array is None) == (shape is None):
-        raise TypeError("Write shared(array) for a copy, or shared(shape=..., dtype=...) for zeros.")
+        raise TypeError(
+            "Write shared(array) for a copy, or shared(shape=..., dtype=...) for zeros."
+        )
     if shape is None:
         source = numpy.asarray(array, dtype)
     else:

@@ -89,7 +89,9 @@ class Writes:
         key = (id(function), *(id(found.value) for found in scope.values() if found))
         if key not in self._traced and len(self._traced) < _MOST_CALLS:
             self._traced[key] = False
-            self._traced[key] = self._trace_code(effects(code), _Scope(function, scope), is_body)
+            self._traced[key] = self._trace_code(
+                effects(code), _Scope(function.__globals__, scope), is_body
+            )
         return self._traced.get(key, False)
 
     def _trace_code(self, found: Effects, scope: "_Scope", is_body: bool) -> bool:
@@ -145,7 +147,9 @@ class Writes:
                 return False
             if call.name == "partial_fit" or _is_spawning(owner.value, call.name):
                 self._note(owner, "carried")
-            elif _is_changed_by(owner.value, call.name) or (in_place and _is_container(owner.value)):
+            elif _is_changed_by(owner.value, call.name) or (
+                in_place and _is_container(owner.value)
+            ):
                 is_output = call.name in ("append", "add", "extend", "put")
                 self._note(owner, "output" if is_output else "state")
                 return call.name not in _TAKES_FROM_CONTAINER
@@ -165,9 +169,8 @@ class Writes:
             for part in returned if type(returned) is list else [returned]:
                 is_whole = type(part) is Path and not {ITEM, HELD_ITEM} & set(part.steps)
                 result = scope.resolve(part) if is_whole else models.get(id(part))
-                if result and type(result.value) not in ATOMS:
-                    if any(result.value is value for value in changed):
-                        self._note(result, "carried")
+                if result and any(result.value is v for v in changed if type(v) not in ATOMS):
+                    self._note(result, "carried")
 
     def _note(self, target: _Found, kind: str) -> None:
         if not (is_instance(target.value, "numpy", "ndarray") and mapping_under(target.value)):
@@ -175,7 +178,7 @@ class Writes:
 
 
 class _Scope(NamedTuple):
-    function: FunctionType
+    namespace: dict[str, Any]
     variables: dict[str, _Found | None]
 
     def owner(self, call: Call) -> _Found | None:
@@ -187,7 +190,7 @@ class _Scope(NamedTuple):
         """The captured object at the end of a path. One item stands for all in its container."""
         if type(path) is not Path:
             return None
-        namespace = self.function.__globals__
+        namespace = self.namespace
         if path.is_global:
             found = _Found(path.name, namespace[path.name]) if path.name in namespace else None
         else:

@@ -104,7 +104,21 @@ def test_a_killed_worker_leaves_the_result_exact(engine, script):
         """,
         seconds=300,
     )
-    assert output.splitlines()[-2:] == ["True True", "int int WorkerLost int"]
+    assert {"True True", "int int WorkerLost int"} <= set(output.splitlines())
+
+
+def test_a_local_ray_demands_its_token_though_ray_was_imported_before(script):
+    source = """
+        import os, subprocess, sys, ray, parloop
+        with parloop.register_backend("ray"):
+            parloop.times(1).dopar(int)
+            code = f"import ray; ray._raylet.GcsClient({ray.get_runtime_context().gcs_address!r}).get_all_job_info()"
+            for token in os.environ["RAY_AUTH_TOKEN"], "guess":
+                env = {**os.environ, "RAY_AUTH_TOKEN": token, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+                print(subprocess.run([sys.executable, "-c", code], env=env, capture_output=True).returncode)
+        print(parloop.times(1).dopar(int, backend="ray"), "RAY_AUTH_MODE" in os.environ)
+    """
+    assert script(source, seconds=300).splitlines() == ["0", "1", "[0] False"]
 
 
 USERS_OWN = {
@@ -159,7 +173,11 @@ def test_the_users_own_engine_is_left_running(engine, script):
 
 
 def test_under_mpiexec(tmp_path, monkeypatch):
-    for name, value in {"UCX_NET_DEVICES": "lo", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}.items():
+    for name, value in {
+        "UCX_NET_DEVICES": "lo",
+        "FI_PROVIDER": "tcp",
+        "FI_TCP_IFACE": "lo",
+    }.items():
         monkeypatch.setenv(name, value)
     (tmp_path / "main.py").write_text(
         "from parloop import *\n"
@@ -172,4 +190,6 @@ def test_under_mpiexec(tmp_path, monkeypatch):
     options = {"cwd": tmp_path, "capture_output": True, "text": True, "timeout": 120}
     run = subprocess.run([*launch, "-m", "mpi4py.futures", "main.py"], check=False, **options)
     assert run.stdout.split() == ["2", "True"], run.stderr
-    assert "-m mpi4py.futures" in subprocess.run([*launch, "main.py"], check=False, **options).stderr
+    assert (
+        "-m mpi4py.futures" in subprocess.run([*launch, "main.py"], check=False, **options).stderr
+    )

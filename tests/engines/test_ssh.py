@@ -36,7 +36,11 @@ def access(serve, tmp_path_factory):
     port = serve(sshd)
     names = ",".join(f"[{host}]:{port}" for host in HOSTS)
     (folder / "known").write_text(f"{names} {(folder / 'host.pub').read_text()}")
-    return {"port": port, "client_keys": [str(folder / "user")], "known_hosts": str(folder / "known")}
+    return {
+        "port": port,
+        "client_keys": [str(folder / "user")],
+        "known_hosts": str(folder / "known"),
+    }
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +51,11 @@ def backend(access):
 
 def traces():
     """Every process and folder of any SSH cluster."""
-    processes = [p for p in psutil.process_iter(["cmdline"]) if "distributed.cli.dask_spec" in (p.info["cmdline"] or ())]
+    processes = [
+        p
+        for p in psutil.process_iter(["cmdline"])
+        if "distributed.cli.dask_spec" in (p.info["cmdline"] or ())
+    ]
     processes += [child for process in processes for child in process.children(recursive=True)]
     return {*processes, *(path.parent for path in Path("/tmp").glob("parloop-*/key.pem"))}
 
@@ -120,7 +128,9 @@ def test_a_host_that_will_not_do_is_named(access, tmp_path):
     before = traces()
     bare, other = tmp_path / "bare", tmp_path / "other"
     bare.write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
-    other.write_text(f'#!/bin/sh\nexec {sys.executable} -c "import sys; sys.version_info = 3, 2\n$2"\n')
+    other.write_text(
+        f'#!/bin/sh\nexec {sys.executable} -c "import sys; sys.version_info = 3, 2\n$2"\n'
+    )
     for path in bare, other:
         path.chmod(0o700)
     (tmp_path / "empty").touch()

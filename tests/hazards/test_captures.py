@@ -218,7 +218,11 @@ def test_handles_are_refused_by_name(backend, tmp_path):
     path.write_text("a\nb\n")
     database = sqlite3.connect(":memory:")
     with path.open() as source, path.open("a") as log, socket.socket() as server:
-        writer, holder, tickets = csv.DictWriter(log, ["i"]), SimpleNamespace(file=log), itertools.count()
+        writer, holder, tickets = (
+            csv.DictWriter(log, ["i"]),
+            SimpleNamespace(file=log),
+            itertools.count(),
+        )
         for name, body in [
             ("source", lambda i: (source.seek(2 * i), source.readline())),
             ("log", lambda i: print(i, file=log)),
@@ -261,7 +265,10 @@ def test_what_cannot_be_pickled_is_named():
     def helper():
         return lock.locked()
 
-    for name, body in [("lock", lambda i: helper()), (r"tally.parts\['guard'\]", lambda i: tally.total)]:
+    for name, body in [
+        ("lock", lambda i: helper()),
+        (r"tally.parts\['guard'\]", lambda i: tally.total),
+    ]:
         with pytest.raises(TransferError, match=rf"`{name}` cannot be sent.*\.setup"):
             foreach(range(2)).dopar(body, backend="cluster")
     with pytest.raises(TransferError, match="`item` cannot be sent to a worker for iteration 1"):

@@ -97,7 +97,12 @@ def body(i):
 foreach(range(4)).dopar(body)
 """
     began = time.monotonic()
-    outputs = kernel.run(code, lambda content: "text" in content and kernel.manager.interrupt_kernel())
+    outputs = kernel.run(
+        code, lambda content: "text" in content and kernel.manager.interrupt_kernel()
+    )
     assert outputs[-1][1]["ename"] == "KeyboardInterrupt"
     assert time.monotonic() - began < 30
-    assert kernel.text("print(last_run().partial, times(2).dopar(int))") == "{0: 0, 1: 1, 2: 2} [0, 0]\n"
+    assert (
+        kernel.text("print(last_run().partial, times(2).dopar(int))")
+        == "{0: 0, 1: 1, 2: 2} [0, 0]\n"
+    )

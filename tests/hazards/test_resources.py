@@ -100,7 +100,9 @@ def test_an_inner_loop_starts_no_processes(backend):
 @pytest.mark.parametrize("inner", ["fork", "cluster"])
 def test_an_inner_loop_may_name_a_backend(backend, inner):
     def body(n):
-        return foreach(range(n)).dopar(lambda x: (print(end=""), x * n)[1], backend=inner, workers=2)
+        return foreach(range(n)).dopar(
+            lambda x: (print(end=""), x * n)[1], backend=inner, workers=2
+        )
 
     assert foreach([2, 3]).dopar(body) == [[0, 2], [0, 3, 6]]
 

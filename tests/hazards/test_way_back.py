@@ -260,4 +260,6 @@ def test_logging_that_the_body_sets_up(backend, script):
 def test_warnings_follow_the_callers_filters(backend, action, count):
     with warnings.catch_warnings(record=True, action=action) as caught:
         times(6).dopar(lambda: warnings.warn("careful", FutureWarning, stacklevel=1))
-    assert [(found.category, found.filename) for found in caught] == [(FutureWarning, __file__)] * count
+    assert [(found.category, found.filename) for found in caught] == [
+        (FutureWarning, __file__)
+    ] * count

@@ -105,7 +105,14 @@ def test_directory_environment_and_path(backend, monkeypatch, tmp_path):
 
 
 def test_what_a_body_changes_does_not_reach_the_next_loop(backend, tmp_path):
-    once(lambda: (os.chdir(tmp_path), os.environ.update(PARLOOP_TEST="x"), np.seterr(all="raise"), 0)[3])
+    once(
+        lambda: (
+            os.chdir(tmp_path),
+            os.environ.update(PARLOOP_TEST="x"),
+            np.seterr(all="raise"),
+            0,
+        )[3]
+    )
     expected = os.getcwd(), None, np.geterr()["divide"]
     assert once(lambda: (os.getcwd(), os.getenv("PARLOOP_TEST"), np.geterr()["divide"])) == expected
 
@@ -128,7 +135,10 @@ def style():
         (lambda: np.errstate(divide="raise"), lambda: np.geterr()["divide"]),
         (lambda: np.printoptions(precision=2), lambda: str(np.array([1 / 3]))),
         (lambda: decimal.localcontext(prec=3), lambda: decimal.Decimal(1) / 3),
-        (lambda: sklearn.config_context(assume_finite=True), lambda: sklearn.get_config()["assume_finite"]),
+        (
+            lambda: sklearn.config_context(assume_finite=True),
+            lambda: sklearn.get_config()["assume_finite"],
+        ),
         (lambda: pd.option_context("display.precision", 1), lambda: str(pd.Series([1 / 3]))),
         (style, figure_size),
     ],

@@ -51,7 +51,13 @@ def test_failures_are_not_stored_and_finished_work_is(run, path, tmp_path):
 
 
 def test_results_are_stored_under_their_variables_values(run, path):
-    frame = pd.DataFrame({"s": ["x", None], "t": pd.date_range("2020", periods=2), "c": pd.Categorical("ab"[n] for n in (0, 1))})
+    frame = pd.DataFrame(
+        {
+            "s": ["x", None],
+            "t": pd.date_range("2020", periods=2),
+            "c": pd.Categorical("ab"[n] for n in (0, 1)),
+        }
+    )
     values = [1, 1.0, True, "1", (1,), [1], {"a", "b"}, np.ones(2), frame, abs, lambda: 1, 1]
     first = run(foreach(x=values).checkpoint(path), lambda x: moment())
     assert len(set(first)) == len(values)
@@ -124,12 +130,19 @@ def test_nothing_stale_is_served(script):
     first = script(PROGRAM)
     assert first.endswith("True")
     assert script("\n    # moved down" + PROGRAM, backend="cluster") == first
-    for old, new in [("i + 1", "i + 2"), ("arange(9)", "arange(8)"), ("return 2", "return 3"), ('"c"', '"d"')]:
+    for old, new in [
+        ("i + 1", "i + 2"),
+        ("arange(9)", "arange(8)"),
+        ("return 2", "return 3"),
+        ('"c"', '"d"'),
+    ]:
         message = script(PROGRAM.replace(old, new))
         assert "code or captured data has changed" in message
         assert "delete the file" in message
     keep = message[message.index("version=") : message.index("). To redo")]
-    assert script(PROGRAM.replace('"run.db"', f'"run.db", {keep}').replace("i + 1", "i + 2")) == first
+    assert (
+        script(PROGRAM.replace('"run.db"', f'"run.db", {keep}').replace("i + 1", "i + 2")) == first
+    )
     (script.folder / "table.csv").write_text("22")
     assert "table.csv has changed" in script(PROGRAM)
 
@@ -218,7 +231,9 @@ def test_a_file_in_use_is_refused(path):
     with pytest.raises(CheckpointError, match="locked by another run"):
         times(1).checkpoint(path).do(int)
     code = f"import parloop; parloop.times(1).checkpoint({str(path)!r}).do(int)"
-    other = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    other = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=False
+    )
     assert "locked by another run" in other.stderr
     running.close()
     assert times(1).checkpoint(path).do(int) == [0]

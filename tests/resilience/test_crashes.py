@@ -134,7 +134,9 @@ def test_workers_that_die_in_setup_give_their_output(backend):
 
 
 def test_workers_that_cannot_start_give_their_output(tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text("import os; os.write(2, b'bad install'); os._exit(1)")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os; os.write(2, b'bad install'); os._exit(1)"
+    )
     parloop.make_cluster(1).stop()  # loky's helper processes should start as usual
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with parloop.make_cluster(2) as cluster, pytest.raises(BackendError, match="bad install"):

@@ -27,7 +27,10 @@ def test_read_ahead_is_bounded_behind_a_slow_consumer(backend):
     stream.close()
 
 
-@pytest.mark.parametrize("run", [lambda loop, f: list(loop.stream(f)), lambda loop, f: loop.combine(lambda a, b: 0).dopar(f)])
+@pytest.mark.parametrize(
+    "run",
+    [lambda loop, f: list(loop.stream(f)), lambda loop, f: loop.combine(lambda a, b: 0).dopar(f)],
+)
 def test_large_results_do_not_pile_up_behind_a_slow_iteration(backend, run):
     started = shared(shape=300)
     ahead = shared(shape=1)
@@ -52,7 +55,9 @@ def test_results_do_not_wait_behind_a_later_slow_iteration(backend):
 def test_results_before_a_failure_are_yielded(backend):
     results = []
     with pytest.raises(ZeroDivisionError):
-        results.extend(foreach(range(9)).stream(lambda i: (time.sleep(0.3 * (i == 1)), 1 // (i - 4))[1]))
+        results.extend(
+            foreach(range(9)).stream(lambda i: (time.sleep(0.3 * (i == 1)), 1 // (i - 4))[1])
+        )
     assert results == [-1] * 4
 
 

@@ -11,9 +11,9 @@ from parloop.backends.engines.futures import RemoteSession
 from parloop.backends.engines.threads import ThreadSession
 from parloop.core.errors import BackendError
 from parloop.core.interrupts import interruptible
-from parloop.core.messages import Event, Lost
+from parloop.core.messages import BETWEEN, IDLE, Event, Lost
 from parloop.transport.parcel import Parcel
-from parloop.worker import guest
+from parloop.workers import guest
 
 _ROLL_CALL_SECONDS: Final = 0.3
 _RESTART_SECONDS: Final = 30.0
@@ -22,7 +22,9 @@ _RESTART_SECONDS: Final = 30.0
 class Dask(Engine):
     name = "dask"
 
-    def __init__(self, client: Any = None, address: str | None = None, **client_options: Any) -> None:
+    def __init__(
+        self, client: Any = None, address: str | None = None, **client_options: Any
+    ) -> None:
         require("dask", "distributed")
         super().__init__(is_local=client is None and address is None)
         if self._is_local:
@@ -151,13 +153,25 @@ class DaskSession(RemoteSession):
         if time.monotonic() > self._roll_call_at:
             self._roll_call_at = time.monotonic() + _ROLL_CALL_SECONDS
             alive = self._roster.call_roll()
-            for worker in [slot for slot in self.running if self._placed[slot] not in alive]:
-                self.running.pop(worker).cancel()
-                events.append(Lost(worker, f"at {self._placed[worker]} died"))
+            for address in {self._placed[worker] for worker in self.running}.difference(alive):
+                events += self._lose(address)
         return events
 
     def events_of(self, worker: int, future: Any) -> list[Event]:
-        return super().events_of(worker, _Fetched(future))
+        events = super().events_of(worker, _Fetched(future))
+        if any(isinstance(event, Lost) for event in events):
+            self._roster.call_roll()
+            self.running = {worker: future, **self.running}
+            return self._lose(self._placed[worker])
+        return events
+
+    def _lose(self, address: str) -> list[Event]:
+        """Of chunks that shared a worker, only the first can have been running."""
+        events: list[Event] = []
+        for worker in [slot for slot in self.running if self._placed[slot] == address]:
+            self.running.pop(worker).cancel()
+            events.append(Lost(worker, f"at {address} died", IDLE if events else BETWEEN))
+        return events
 
     def cancel(self) -> None:
         """Dask's own cancel would forget the task, and leave it running."""
@@ -170,7 +184,9 @@ class DaskSession(RemoteSession):
         roster, events = self._roster, []
         endings = {found: roster.submit(found, _end_loop, self.loop) for found in self._visited}
         for address, ending in endings.items():
-            is_awaited = self.work.job.setup and not any(self._placed[w] == address for w in self.running)
+            is_awaited = self.work.job.setup and not any(
+                self._placed[w] == address for w in self.running
+            )
             while is_awaited and not ending.done() and address in roster.call_roll():
                 time.sleep(0.01)
             if ending.status == "finished":
@@ -181,7 +197,7 @@ class DaskSession(RemoteSession):
 
 
 class _Fetched:
-    """A result stays on its worker until it is asked for, and Dask would wait for ever to redo it."""
+    """A result stays on its worker until asked for. If lost, Dask would wait for ever for it."""
 
     def __init__(self, future: Any) -> None:
         self._future = future

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, Final
 
 from parloop.core.errors import BackendError
-from parloop.worker.lasting import allow_children
+from parloop.workers.lasting import allow_children
 
 # Dask's HTTP servers stay outside TLS, so they are given nothing to serve.
 NO_HTTP_ROUTES: Final[dict[str, list[str]]] = {
@@ -33,7 +33,9 @@ def local_cluster(workers: int) -> Iterator[tuple[str, Any]]:
         try:
             access = near.recv()
         except EOFError:
-            raise BackendError("The local Dask cluster did not start. Its output is above.") from None
+            raise BackendError(
+                "The local Dask cluster did not start. Its output is above."
+            ) from None
         yield access
     finally:
         near.close()

@@ -11,7 +11,7 @@ from parloop.backends.cores import detect_cores
 from parloop.backends.engines.engine import Engine
 from parloop.backends.engines.futures import RemoteSession
 from parloop.backends.engines.threads import Submit, ThreadSession
-from parloop.worker import guest
+from parloop.workers import guest
 
 
 class ExecutorBackend(Engine):
@@ -39,7 +39,9 @@ class ExecutorBackend(Engine):
 
     def capacity(self, handle: Any) -> int:
         # The interface has no size. Most executors keep it here, and ipyparallel's has a view.
-        return int(getattr(handle, "_max_workers", 0) or len(getattr(handle, "view", ())) or detect_cores())
+        return int(
+            getattr(handle, "_max_workers", 0) or len(getattr(handle, "view", ())) or detect_cores()
+        )
 
     def open_session(self, handle: Any, work: Work, workers: int) -> Session:
         if self.shares_memory:
@@ -48,7 +50,9 @@ class ExecutorBackend(Engine):
 
 
 class ExecutorSession(RemoteSession):
-    def __init__(self, name: str, work: Work, workers: int, latency: float, submit: Callable[..., Any]) -> None:
+    def __init__(
+        self, name: str, work: Work, workers: int, latency: float, submit: Callable[..., Any]
+    ) -> None:
         super().__init__(name, work, workers, latency)
         self._submit = submit
 

@@ -16,8 +16,8 @@ from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk, Event, Fatal, Lost, Output
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import unpack
-from parloop.worker import guest
-from parloop.worker.settings import portable_snapshot
+from parloop.workers import guest
+from parloop.workers.settings import portable_snapshot
 
 _GRACE_SECONDS: Final = 0.5
 _SMALL_JOB_BYTES: Final = 32 << 10

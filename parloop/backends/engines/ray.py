@@ -11,7 +11,7 @@ from typing import Any
 from parloop.backends.contract import Session, Work
 from parloop.backends.engines.engine import Engine, environment, require
 from parloop.backends.engines.futures import RemoteSession
-from parloop.worker import guest
+from parloop.workers import guest
 
 
 class Ray(Engine):
@@ -53,7 +53,12 @@ def _start_on_loopback(workers: int, exits: ExitStack) -> None:
         import ray
         from ray._private import ray_constants
 
-        ray_constants.ENABLE_RAY_CLUSTER = False  # read from the environment at import, perhaps long ago
+        ray_constants.ENABLE_RAY_CLUSTER = (
+            False  # read from the environment at import, perhaps long ago
+        )
+        exits.callback(_reread_authentication)
+        exits.enter_context(environment(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=os.urandom(32).hex()))
+        _reread_authentication()
         exits.callback(ray.shutdown)
         ray.init(
             address="local",
@@ -62,6 +67,13 @@ def _start_on_loopback(workers: int, exits: ExitStack) -> None:
             _node_ip_address="127.0.0.1",
             logging_level="ERROR",
         )
+
+
+def _reread_authentication() -> None:
+    from ray import _raylet
+
+    _raylet.Config.initialize("")
+    _raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _run_chunk(home: str | None, request: guest.Request) -> guest.Reply:

@@ -10,7 +10,7 @@ from parloop.backends.contract import Session, Work
 from parloop.backends.engines.engine import Engine, environment, require
 from parloop.backends.engines.futures import RemoteSession
 from parloop.core.errors import BackendError
-from parloop.worker import guest
+from parloop.workers import guest
 
 _ON_LOOPBACK: Final = {
     "spark.driver.host": "127.0.0.1",
@@ -40,7 +40,9 @@ class Spark(Engine):
             if "connect" in type(self._session).__module__:
                 raise BackendError("Spark Connect cannot run Python tasks. Use a classic session.")
             return getattr(self._session, "sparkContext", self._session)
-        builder = SparkSession.builder.appName("parloop").master(self._address or f"local[{workers}]")
+        builder = SparkSession.builder.appName("parloop").master(
+            self._address or f"local[{workers}]"
+        )
         with ExitStack() as starting:
             if self._is_local:
                 builder = builder.config(map=dict(_ON_LOOPBACK))
@@ -91,9 +93,10 @@ class _Session(RemoteSession):
 
     def _run_job(self, request: guest.Request) -> guest.Reply:
         self._context.setJobGroup(self.loop, "parloop", interruptOnCancel=True)
-        reply: guest.Reply
-        (reply,) = self._context.runJob(self._one_task, partial(_run_partition, request))
-        return reply
+        replies: list[guest.Reply] = self._context.runJob(
+            self._one_task, partial(_run_partition, request)
+        )
+        return replies[0]
 
     def is_death(self, error: BaseException) -> bool:
         return any(sign in str(error) for sign in ("exited unexpectedly", "ExecutorLostFailure"))

@@ -31,7 +31,9 @@ class SSHPool(Pool):
 
     name = "ssh"
 
-    def __init__(self, hosts: list[str], python: str = sys.executable, **connect_options: Any) -> None:
+    def __init__(
+        self, hosts: list[str], python: str = sys.executable, **connect_options: Any
+    ) -> None:
         require("ssh", "distributed", "asyncssh", "cryptography")
         if not hosts or not all(isinstance(host, str) and host for host in hosts):
             raise ValueError(f"make_cluster needs a list of host names, not {hosts!r}.")
@@ -86,7 +88,12 @@ def _start(hosts: list[_Host], python: str, exits: ExitStack) -> Any:
     for role in "scheduler", "worker":
         tls |= {f"tls_{role}_cert": certificate, f"tls_{role}_key": key}
     # The HTTP servers are outside TLS, so they stay on loopback.
-    options = {"protocol": "tls", "security": tls, "dashboard_address": "127.0.0.1:0", "dashboard": False}
+    options = {
+        "protocol": "tls",
+        "security": tls,
+        "dashboard_address": "127.0.0.1:0",
+        "dashboard": False,
+    }
     machines = [hosts[0], *hosts]
     try:
         logging.getLogger("distributed.deploy.ssh").setLevel(logging.WARNING)
@@ -95,7 +102,13 @@ def _start(hosts: list[_Host], python: str, exits: ExitStack) -> Any:
                 [host.name for host in machines],
                 connect_options=[host.options for host in machines],
                 scheduler_options={**options, "host": hosts[0].name, "port": 0},
-                worker_options={**options, "nthreads": 1, "memory_limit": 0, "local_directory": folder, "death_timeout": 30},
+                worker_options={
+                    **options,
+                    "nthreads": 1,
+                    "memory_limit": 0,
+                    "local_directory": folder,
+                    "death_timeout": 30,
+                },
                 remote_python=shlex.quote(python),
                 security=security,
             )
@@ -106,7 +119,7 @@ def _start(hosts: list[_Host], python: str, exits: ExitStack) -> Any:
     except Exception as error:
         raise BackendError(
             f"Dask did not start on {', '.join(host.text for host in hosts)}: {error}. This "
-            f"machine and the hosts must be able to reach {hosts[0].name} and each other on any port."
+            "machine and the hosts must be able to reach one another on any port."
         ) from error
     return client
 
@@ -129,7 +142,9 @@ def _start_keepers(hosts: Any, python: str, order: str, exits: ExitStack) -> Non
     run_all([_start_keeper(host, python, order, started) for host in hosts])
 
 
-async def _start_keeper(host: _Host, python: str, order: str, started: list[tuple[Any, Any]]) -> None:
+async def _start_keeper(
+    host: _Host, python: str, order: str, started: list[tuple[Any, Any]]
+) -> None:
     import asyncssh
 
     try:
@@ -153,7 +168,10 @@ async def _start_keeper(host: _Host, python: str, order: str, started: list[tupl
     report = json.loads(line)
     if tuple(report["python"]) != sys.version_info[:2]:
         theirs, ours = (".".join(map(str, v)) for v in (report["python"], sys.version_info[:2]))
-        raise BackendError(f'{host.text} has Python {theirs}, and this is {ours}. Pass python="..." for a {ours} there.')
+        raise BackendError(
+            f"{host.text} has Python {theirs}, and this is {ours}. Name a {ours} there: "
+            'make_cluster(hosts, python="/path/to/python").'
+        )
     if report["missing"]:
         raise BackendError(
             f"{host.text} lacks {', '.join(report['missing'])}. Install parloop with its `ssh` "

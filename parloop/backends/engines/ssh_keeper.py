@@ -35,7 +35,7 @@ def keep() -> None:
 
 
 def end_processes(folder: str) -> None:
-    """The folder's random name is on the command line of this cluster's processes, and no others."""
+    """Only this cluster's processes have the folder's random name on their command line."""
     import psutil
 
     ours = []

@@ -14,9 +14,9 @@ from parloop.backends.engines.futures import FutureSession
 from parloop.core.errors import BackendError
 from parloop.core.messages import Chunk, Event, Fatal, Piece, Report
 from parloop.transport.generators import GLOBAL_GENERATOR_MODULES, global_generator
-from parloop.worker import identity
-from parloop.worker.random_streams import forget_iteration, state_of
-from parloop.worker.visit import Visit
+from parloop.workers import identity
+from parloop.workers.random_streams import forget_iteration, state_of
+from parloop.workers.visit import Visit
 
 Submit = Callable[..., "Future[Any]"]
 

@@ -18,11 +18,11 @@ from parloop.transport.channel import EMPTY, Channel, Message
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack, unpack
-from parloop.worker.job import Job
-from parloop.worker.relay import Relay
-from parloop.worker.reports import pack_report
-from parloop.worker.runner import Cancelled, Runner
-from parloop.worker.ticker import Ticker
+from parloop.workers.job import Job
+from parloop.workers.relay import Relay
+from parloop.workers.reports import pack_report
+from parloop.workers.runner import Cancelled, Runner
+from parloop.workers.ticker import Ticker
 
 # Messages to a worker. A chunk's numbers are its start and stop; an empty parcel means the tables.
 WELCOME: Final = 0
@@ -116,7 +116,14 @@ class Server:
         self._runner.run(Chunk.received(start, stop, contents, self.tables))
 
     @uninterruptible
-    def send(self, type: int, parcel: Parcel = EMPTY, first: int = 0, second: int = 0, seconds: float = 0.0) -> None:
+    def send(
+        self,
+        type: int,
+        parcel: Parcel = EMPTY,
+        first: int = 0,
+        second: int = 0,
+        seconds: float = 0.0,
+    ) -> None:
         if os.getpid() != self._pid:  # a process that the body has forked
             if type != OUTPUT:
                 os._exit(0)

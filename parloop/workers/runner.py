@@ -19,9 +19,9 @@ from parloop.core.errors import ParloopError
 from parloop.core.messages import BETWEEN, FAILED, RESULTS, Chunk, Piece
 from parloop.core.regroup import Regrouper
 from parloop.core.values import ATOMS
-from parloop.worker.innermost import run_unwatched, run_watched
-from parloop.worker.job import Call, Job
-from parloop.worker.ticker import Ticker
+from parloop.workers.innermost import run_unwatched, run_watched
+from parloop.workers.job import Call, Job
+from parloop.workers.ticker import Ticker
 
 _SLICE_SECONDS: Final = 0.0005
 _UNWATCHED_SECONDS: Final = 1.5e-6
@@ -76,7 +76,9 @@ class Runner:
                     seconds = self._run_slice()
                     # Iterations that have suddenly become slow may have become large too.
                     is_surprise = was_short and seconds > 8 * _SLICE_SECONDS and not job.rule
-                    if self._position < chunk.stop and (is_surprise or self._is_report_due(seconds)):
+                    if self._position < chunk.stop and (
+                        is_surprise or self._is_report_due(seconds)
+                    ):
                         self._report(last=False)
             finally:
                 self._ticker.action = None

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from parloop.core.interrupts import interruptible
-from parloop.worker.job import Call
+from parloop.workers.job import Call
 
 Failure = tuple[BaseException, Any]
 
@@ -37,7 +37,9 @@ def run_watched(
 
 
 @interruptible
-def run_unwatched(call: Call, width: int, rows: Iterable[Any], results: list[Any]) -> Failure | None:
+def run_unwatched(
+    call: Call, width: int, rows: Iterable[Any], results: list[Any]
+) -> Failure | None:
     """As fast as the plain loop, for iterations that take no longer than watching them would."""
     if width == 1:
         for row in rows:

@@ -64,7 +64,7 @@ class Relay:
         self._emit = emit
         self._lines = [_Lines("stdout", 1, emit), _Lines("stderr", 2, emit)]
         self._streams = [
-            io.TextIOWrapper(lines, "utf-8", "backslashreplace", "\n", write_through=True)  # type: ignore[type-var]
+            io.TextIOWrapper(lines, "utf-8", "backslashreplace", "\n", write_through=True)
             for lines in self._lines
         ]
         # The body may hold on to one of these, as after `from sys import stdout`.
@@ -130,7 +130,10 @@ class Relay:
         console_text = None
         while logger:
             for handler in logger.handlers:
-                if id(handler) in (self._inherited_handlers or ()) or record.levelno < handler.level:
+                if (
+                    id(handler) in (self._inherited_handlers or ())
+                    or record.levelno < handler.level
+                ):
                     continue
                 if getattr(handler, "stream", None) in self._streams:
                     console_text = handler.format(record)  # the caller may have its twin

@@ -7,9 +7,9 @@ from typing import Any
 
 from parloop.core.board import RECALL, Board
 from parloop.core.messages import Chunk, Piece
-from parloop.worker.job import Call, Job
-from parloop.worker.runner import Runner, Send
-from parloop.worker.ticker import Ticker
+from parloop.workers.job import Call, Job
+from parloop.workers.runner import Runner, Send
+from parloop.workers.ticker import Ticker
 
 
 class Visit:
@@ -30,7 +30,9 @@ class Visit:
         """No one can take work from here, so the rest is given back once time is up."""
         deadline = perf_counter() + seconds
 
-        def send_in_time(start: int, stop: int, pieces: list[Piece], last: bool, body: float) -> int:
+        def send_in_time(
+            start: int, stop: int, pieces: list[Piece], last: bool, body: float
+        ) -> int:
             if perf_counter() > deadline:
                 self._board.flags[RECALL] = 1
             return send(start, stop, pieces, last, body)

@@ -21,11 +21,11 @@ from parloop.transport.ledger import Ledger
 from parloop.transport.modules import is_users_module
 from parloop.transport.pickling import unpack
 from parloop.transport.shared import Segment
-from parloop.worker import identity, settings
-from parloop.worker.job import Job
-from parloop.worker.lifeline import die_with_caller
-from parloop.worker.random_streams import reseed_globals
-from parloop.worker.server import JOB, SETTINGS, STORE, Server
+from parloop.workers import identity, settings
+from parloop.workers.job import Job
+from parloop.workers.lifeline import die_with_caller
+from parloop.workers.random_streams import reseed_globals
+from parloop.workers.server import JOB, SETTINGS, STORE, Server
 
 _IDLE_SECONDS_BEFORE_TIDYING: Final = 0.25
 _LARGE_JOB_BYTES: Final = 8 << 20

@@ -12,7 +12,7 @@ from parloop.core.board import ATTEMPT, DEADLINE, POSITION
 from parloop.core.interrupts import interruptible, may_interrupt
 from parloop.core.regroup import Rule
 from parloop.core.values import MISSING
-from parloop.worker.random_streams import RandomStreams
+from parloop.workers.random_streams import RandomStreams
 
 Call = Callable[..., Any]
 _CLEAN_UP_NANOSECONDS: Final = 1_000_000_000

@@ -28,7 +28,7 @@ def rng() -> "Generator":
     if _current.generator is None:
         from numpy.random import default_rng
 
-        _current.generator = default_rng(_current.key and int.from_bytes(_current.key))
+        _current.generator = default_rng(int.from_bytes(_current.key) if _current.key else None)
     generator: Generator = _current.generator
     return generator
 

@@ -11,12 +11,12 @@ from parloop.core.board import Board
 from parloop.core.interrupts import uninterruptible
 from parloop.transport.channel import Channel
 from parloop.transport.ledger import Ledger
-from parloop.worker import identity, native_threads
-from parloop.worker.inheritance import disown_descriptors, disown_signals
-from parloop.worker.job import Job
-from parloop.worker.lifeline import die_with_caller
-from parloop.worker.random_streams import reseed_globals
-from parloop.worker.server import Server
+from parloop.workers import identity, native_threads
+from parloop.workers.inheritance import disown_descriptors, disown_signals
+from parloop.workers.job import Job
+from parloop.workers.lifeline import die_with_caller
+from parloop.workers.random_streams import reseed_globals
+from parloop.workers.server import Server
 
 
 class Inheritance(NamedTuple):

@@ -20,13 +20,13 @@ from parloop.core.threads import OwnThread
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack, unpack
-from parloop.worker import identity
-from parloop.worker.job import Job
-from parloop.worker.random_streams import reseed_globals
-from parloop.worker.relay import Relay
-from parloop.worker.reports import pack_report
-from parloop.worker.settings import Settings, Snapshot
-from parloop.worker.visit import Visit
+from parloop.workers import identity
+from parloop.workers.job import Job
+from parloop.workers.random_streams import reseed_globals
+from parloop.workers.relay import Relay
+from parloop.workers.reports import pack_report
+from parloop.workers.settings import Settings, Snapshot
+from parloop.workers.visit import Visit
 
 _IDLE_SECONDS_BEFORE_FORGETTING: Final = 30.0
 
@@ -109,7 +109,9 @@ class _Host:
             stay = stay or self._admit(request, ledger)
             self._settings.apply_after_loading()
             contents = unpack(Parcel(inputs), ledger) if inputs else None
-            stay.visit.run(Chunk.received(start, stop, contents, stay.tables), request.seconds, send)
+            stay.visit.run(
+                Chunk.received(start, stop, contents, stay.tables), request.seconds, send
+            )
         if not request.will_be_ended:
             self._forget_later(request.loop)
         return reply

@@ -26,9 +26,8 @@ def disown_descriptors(keep: Collection[int]) -> None:
             mode = os.fstat(descriptor).st_mode
             if stat.S_ISSOCK(mode):
                 os.dup2(dead.fileno(), descriptor, inheritable=False)
-            elif stat.S_ISREG(mode):
-                if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
-                    _reopen(descriptor, f"/proc/self/fd/{descriptor}")
+            elif stat.S_ISREG(mode) and _is_only_read(descriptor):
+                _reopen(descriptor, f"/proc/self/fd/{descriptor}")
         except OSError:
             pass  # the listing's own descriptor, or a file that may no longer be opened
     dead.close()
@@ -36,6 +35,10 @@ def disown_descriptors(keep: Collection[int]) -> None:
     if nothing:
         os.dup2(nothing, 0)
         os.close(nothing)
+
+
+def _is_only_read(descriptor: int) -> bool:
+    return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
 
 
 def _reopen(descriptor: int, path: str) -> None:
