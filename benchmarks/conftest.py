@@ -1,5 +1,6 @@
 """Options for the benchmarks, and the tables that they print at the end."""
 
+from collections import defaultdict
 from statistics import geometric_mean
 
 import pytest
@@ -15,11 +16,11 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.stash[RACE], config.stash[FIGURES] = {}, []
+    config.stash[RACE], config.stash[FIGURES] = defaultdict(dict), []
 
 
 @pytest.fixture
-def race(request):
+def races(request):
     return request.config.stash[RACE]
 
 
@@ -36,8 +37,10 @@ def report(request, benchmark):
 
 def pytest_terminal_summary(terminalreporter, config):
     write = terminalreporter.write_line
-    if race := config.stash[RACE]:
-        terminalreporter.section("The race: median ms, and the fastest peer's time over parloop's")
+    for heading, race in config.stash[RACE].items():
+        terminalreporter.section(
+            f"{heading}: median ms, and the fastest peer's time over parloop's"
+        )
         runners = list(next(iter(race.values())))
         write(f"| Loop | {' | '.join(runners)} | Score |")
         write("|---" + "|--:" * (len(runners) + 1) + "|")

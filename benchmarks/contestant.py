@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import workloads
+from interfaces import INTERFACES
 from runners import RUNNERS
 
 
@@ -46,7 +47,7 @@ def same(result, expected):
         return np.allclose(result, expected, rtol=1e-9, atol=0)
     if isinstance(expected, list) and isinstance(expected[0], np.ndarray):
         return len(result) == len(expected) and all(map(np.array_equal, result, expected))
-    return result == expected
+    return expected.equals(result) if hasattr(expected, "equals") else result == expected
 
 
 @contextmanager
@@ -57,7 +58,10 @@ def private_stdout():
 
 
 def main(runner, workload):
-    work = workloads.WORKLOADS[workload][1]()
+    if os.environ.get("WITH_LIBRARIES"):
+        import pandas  # noqa: F401
+        import sklearn.ensemble  # noqa: F401
+    work = (workloads.WORKLOADS | INTERFACES)[workload][1]()
     workloads.DATA = work.captured
     with private_stdout() as answers, RUNNERS[runner]() as run:
         is_warm = False

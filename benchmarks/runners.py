@@ -19,7 +19,7 @@ WORKERS = 2
 def gather(work, results):
     """Add in place, the fastest way to total arrays and counters by hand."""
     if not work.adds:
-        return results if isinstance(results, list) else list(results)
+        return work.finish(results) if work.finish else results
     results = iter(results)
     total = next(results)
     if isinstance(total, float):
@@ -44,7 +44,7 @@ def with_data(body, data, item):
 def plain():
     def run(work):
         body, inputs = work.body, work.inputs()
-        return gather(work, map(body, inputs)) if work.adds else [body(x) for x in inputs]
+        return gather(work, map(body, inputs) if work.adds else [body(x) for x in inputs])
 
     yield run
 
@@ -55,6 +55,8 @@ def parloop_on(backend):
         from parloop import foreach
 
         def run(work):
+            if work.own_way:
+                return work.own_way(backend=backend, workers=WORKERS)
             loop = foreach(work.inputs())
             loop = loop.combine("+") if work.adds else loop
             return loop.dopar(work.body, backend=backend, workers=WORKERS)

@@ -5,12 +5,24 @@ from statistics import median
 
 import pytest
 from contestant import Contestant
+from interfaces import INTERFACES
 from workloads import WORKLOADS
 
 
-@pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(900)
+
+
 @pytest.mark.parametrize("workload", WORKLOADS)
-def test_race(benchmark, race, request, workload):
+def test_race(benchmark, races, request, workload):
+    races["The race"][WORKLOADS[workload][0]] = take_turns(benchmark, request, workload)
+
+
+@pytest.mark.parametrize("workload", INTERFACES)
+def test_interfaces(benchmark, races, request, workload):
+    races["Interfaces"][INTERFACES[workload][0]] = take_turns(benchmark, request, workload)
+
+
+def take_turns(benchmark, request, workload):
     names = ["plain", "parloop", "cluster", *request.config.getoption("peers").split(",")]
     with ExitStack() as stack:
         contestants = {n: stack.enter_context(closing(Contestant(n, workload))) for n in names}
@@ -26,4 +38,4 @@ def test_race(benchmark, race, request, workload):
         benchmark.pedantic(one_turn_each, rounds=request.config.getoption("rounds"))
     medians = {name: median(found) for name, found in times.items()}
     benchmark.extra_info.update(medians)
-    race[WORKLOADS[workload][0]] = medians
+    return medians

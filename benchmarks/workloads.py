@@ -14,6 +14,8 @@ class Workload(NamedTuple):
     body: Callable[[Any], Any]
     adds: bool = False
     captured: Any = None  # large data that the body reads as the global DATA
+    finish: Callable[[Any], Any] | None = None  # what the peers do with their list of results
+    own_way: Callable[..., Any] | None = None  # parloop's call, if not a plain foreach
 
 
 DATA = None
