@@ -1,5 +1,6 @@
 """Single measurements of features. Each runs in a fresh process, and yields (title, figure)."""
 
+import gc
 import json
 import multiprocessing
 import subprocess
@@ -33,6 +34,7 @@ def alternate(*calls, rounds=7, repeats=1):
     seconds = [[] for _ in calls]
     for number in range(rounds + 1):
         for call, found in zip(calls, seconds):
+            gc.collect()  # or one call would pay for the garbage of another
             for _ in range(repeats):
                 began = time.perf_counter()
                 result = call()
@@ -136,12 +138,17 @@ def progress():
     yield "A progress bar on a million trivial iterations", f"{shown / hidden - 1:+.1%}"
 
 
-def fit(part):
+def line_fit(part):
     return np.polyfit(part["x"], part["y"], 1)[0]
 
 
-@figure
-def frames():
+def regression(part):
+    from scipy import stats
+
+    return stats.linregress(part["x"], part["y"]).slope
+
+
+def per_group(fit):
     import pandas as pd
     from joblib import Parallel, delayed
 
@@ -152,24 +159,38 @@ def frames():
         lambda: foreach(parloop.groups(frame, "key")).dopar(lambda key, part: fit(part)),
         lambda: frame.groupby("key").apply(fit),
     )
-    parts = [frame.iloc[n : n + 5].reset_index(drop=True) for n in range(10_000)]
+    # Afterwards, since joblib's threads would keep parloop from forking.
+    (joblib,) = alternate(
+        lambda: Parallel(WORKERS)(delayed(fit)(g) for _, g in frame.groupby("key"))
+    )
+    return f"{versus(ours, pandas, '`groupby.apply`')}, {joblib / ours:.2f}x as joblib"
+
+
+@figure
+def quick_group_fits():
+    yield "`np.polyfit` for each of 5,000 groups", per_group(line_fit)
+
+
+@figure
+def group_fits():
+    yield "SciPy's `linregress` for each of 5,000 groups", per_group(regression)
+
+
+@figure
+def binding_frames():
+    import pandas as pd
+
+    parts = [pd.DataFrame({"x": np.arange(5.0), "n": n}) for n in range(10_000)]
     bound = foreach(parts).combine("rbind")
     here, there, concat = alternate(
         lambda: bound.do(lambda part: part),
         lambda: bound.dopar(lambda part: part),
         lambda: pd.concat(parts, ignore_index=True),
     )
-    # Last, since joblib's threads would keep parloop from forking.
-    (joblib,) = alternate(
-        lambda: Parallel(WORKERS)(delayed(fit)(g) for _, g in frame.groupby("key"))
-    )
-    yield (
-        "A fit for each of 5,000 groups",
-        f"{versus(ours, pandas, '`groupby.apply`')}, {joblib / ours:.2f}x as joblib",
-    )
+    transfer = f"{there / concat:.1f}x with their way back from workers"
     yield (
         '`"rbind"` of 10,000 frames',
-        f"{here / concat:.2f}x the time of one `pd.concat`; {there / concat:.2f}x with their transfer from workers",
+        f"{here / concat:.2f}x the time of one `pd.concat`; {transfer}",
     )
 
 
@@ -229,7 +250,7 @@ def write_words(folder):
     words = np.array([f"word{n}" for n in range(20_000)])
     draw = np.random.default_rng(0)
     for number in range(40):
-        lines = words[draw.zipf(1.2, (60_000, 11)) % len(words)].tolist()
+        lines = words[draw.zipf(1.2, (67_000, 11)) % len(words)].tolist()
         Path(folder, f"{number}.txt").write_text("\n".join(map(" ".join, lines)))
     return parloop.files(f"{folder}/*.txt")
 

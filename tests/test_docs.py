@@ -34,10 +34,14 @@ def test_links(page):
 def test_the_reference_has_every_public_name():
     text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     names = [*parloop.__all__, *dir(parloop.Loop)]
-    assert [name for name in names if name[0] != "_" and not re.search(rf"`\.?{name}\b", text)] == []
+    assert [
+        name for name in names if name[0] != "_" and not re.search(rf"`\.?{name}\b", text)
+    ] == []
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+)
 def test_notebook(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()

@@ -13,7 +13,11 @@ import parloop
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ["core", "transport", "workers", "backends", "engine", "loop", "timing", "patterns"]
-UPWARD_WHEN_CALLED = {("loop", "timing.scaling"), ("loop", "timing.table"), ("engine", "timing.plots")}
+UPWARD_WHEN_CALLED = {
+    ("loop", "timing.scaling"),
+    ("loop", "timing.table"),
+    ("engine", "timing.plots"),
+}
 
 
 def own_imports(layer):
@@ -28,7 +32,9 @@ def own_imports(layer):
 @pytest.mark.parametrize("layer", LAYERS[:-1])
 def test_imports_point_down(layer):
     allowed = LAYERS[: LAYERS.index(layer) + 1]
-    upward = {(layer, module) for module, _ in own_imports(layer) if module.split(".")[0] not in allowed}
+    upward = {
+        (layer, module) for module, _ in own_imports(layer) if module.split(".")[0] not in allowed
+    }
     assert upward <= UPWARD_WHEN_CALLED
 
 
@@ -56,10 +62,14 @@ def test_a_checker_infers_the_list_from_the_body(tmp_path):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installing_outside_the_checkout(source, tmp_path):
     def run(*command, cwd=tmp_path):
-        return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return subprocess.run(
+            command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
 
     copy, target = tmp_path / "copy", tmp_path / "site-packages"
-    shutil.copytree(ROOT / "parloop", copy / "parloop", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        ROOT / "parloop", copy / "parloop", ignore=shutil.ignore_patterns("__pycache__")
+    )
     for name in "setup.cfg", "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(ROOT / name, copy)
     pip, offline = (sys.executable, "-m", "pip"), ("-q", "--no-deps", "--no-build-isolation")
@@ -67,7 +77,11 @@ def test_installing_outside_the_checkout(source, tmp_path):
         run(*pip, "wheel", *offline, copy)
         (package,) = tmp_path.glob("parloop-*-py3-none-any.whl")
     else:
-        for words in "init -q", "add .", "-c user.name=test -c user.email=test@localhost commit -qm x":
+        for words in (
+            "init -q",
+            "add .",
+            "-c user.name=test -c user.email=test@localhost commit -qm x",
+        ):
             run("git", *words.split(), cwd=copy)
         package = f"git+{copy.as_uri()}"
     run(*pip, "install", *offline, "--target", target, package)

@@ -17,7 +17,7 @@ NUMBERS: Final = "numbers"
 _COUNTS: Final = "counts"
 # NumPy's values have the kind (dtype, shape); a scalar's shape is None.
 
-_LEAF: Final = 128  # numbers are added in order within a leaf, which `sum` does quickly
+LEAF: Final = 128  # numbers are added in order within a leaf, which `sum` does quickly
 _INTEGERS: Final = frozenset({int, bool})
 # Below this size, two thousand million array elements add up without overflowing 64 bits.
 _SMALL_INTEGER: Final = 2**32
@@ -80,8 +80,9 @@ class Sum(_Builtin):
         if kind == NUMBERS:
             return _add_numbers(values)
         if kind == _COUNTS:
-            # The first stays apart: it may yet meet an accumulator with negative counts.
-            return self.absorb(kind, (values[0].copy(), Counter()), values[1:])
+            # The first stays apart: it may yet meet an accumulator with negative counts. The rest
+            # go into a plain dict, whose items are set in half the time of a Counter's.
+            return self.absorb(kind, (values[0].copy(), {}), values[1:])
         dtype, shape = kind
         if shape is None:
             wide = {"f": float, "c": complex}.get(dtype.kind, int)
@@ -109,7 +110,7 @@ class Sum(_Builtin):
     def merge(self, kind: Any, left: Any, right: Any) -> Any:
         if kind == _COUNTS:
             return self.absorb(kind, left, right)
-        if type(left) is list and type(right) is list and len(left) + len(right) <= _LEAF:
+        if type(left) is list and type(right) is list and len(left) + len(right) <= LEAF:
             return _add_numbers(left + right)
         left = _settled(left)
         left += _settled(right)
@@ -120,7 +121,7 @@ class Sum(_Builtin):
         if kind == NUMBERS:
             return [total]
         if kind == _COUNTS:
-            return [total[0], total[1]] if total[1] else [total[0]]
+            return [total[0], Counter(total[1])] if total[1] else [total[0]]
         import numpy
 
         dtype, shape = kind
@@ -137,9 +138,9 @@ class Sum(_Builtin):
 
 def _add_numbers(values: list[Any]) -> Any:
     """Too few to fill a leaf of the tree stay a list, until their neighbours arrive."""
-    if len(values) < _LEAF:
+    if len(values) < LEAF:
         return values
-    values = [sum(values[start : start + _LEAF]) for start in range(0, len(values), _LEAF)]
+    values = [sum(values[start : start + LEAF]) for start in range(0, len(values), LEAF)]
     while len(values) > 1:
         pairs = iter(values)
         values = list(map(add, pairs, pairs))
@@ -150,7 +151,7 @@ def _settled(total: Any) -> Any:
     return sum(total) if type(total) is list else total
 
 
-def add_counts(total: Counter[Any], counts: Counter[Any]) -> None:
+def add_counts(total: dict[Any, Any], counts: dict[Any, Any]) -> None:
     """``total += counts`` for a total of positive counts, without a pass over all of it."""
     get = total.get
     for key, count in counts.items():

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Final, NamedTuple
 
 from parloop.core.accumulators import Accumulator, Batches, Collect, Fold, Runs, SumFold, flatten
-from parloop.core.arithmetic import Extreme, builtin_rule
+from parloop.core.arithmetic import LEAF, Extreme, builtin_rule
 from parloop.core.binding import signature_of
 from parloop.core.regroup import Associative, Rule
 from parloop.core.stacking import bind, concatenate
@@ -17,6 +17,7 @@ _STACKING: Final[dict[str, Callable[[Runs], Any]]] = {
     "rbind": partial(bind, name="rbind"),
     "cbind": partial(bind, name="cbind"),
 }
+_PLAIN_NUMBERS: Final = frozenset({int, float, bool})
 _NAMES: Final = (*_STACKING, "+", "*", "min", "max")
 
 
@@ -26,6 +27,13 @@ class Combiner(NamedTuple):
     rule: Rule | None = None  # how workers may reduce
     keeps_results: bool = False
     name: str | None = None
+
+    def at_once(self, values: list[Any]) -> Any:
+        """A short inner loop's result without an accumulator, or MISSING if it takes one."""
+        if self is AS_LIST:
+            return values
+        is_sum = self.name == "+" and self.init is MISSING and len(values) < LEAF
+        return sum(values) if is_sum and _PLAIN_NUMBERS.issuperset(map(type, values)) else MISSING
 
     def start(self) -> Accumulator:
         if self.init is MISSING or type(self.init) in ATOMS:

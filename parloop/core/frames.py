@@ -27,7 +27,8 @@ def height(data: Any) -> int:
 def select_rows(data: Any, which: Any) -> Any:
     """``which`` is a slice or an array of positions."""
     if is_pandas(data):
-        return data.iloc[which] if isinstance(which, slice) else data.take(which)
+        # `iloc` takes twice as long as the method behind it, which tells with many small groups.
+        return data._slice(which) if isinstance(which, slice) else data.take(which)
     return wrap(data)[which].to_native() if is_frame(data) else data[which]
 
 

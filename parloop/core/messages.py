@@ -38,7 +38,7 @@ class Chunk:
     def received(cls, start: int, stop: int, contents: Any, tables: Sequence[Any]) -> "Chunk":
         """From what `Shipment.pack_chunk` sent. Without columns, it is of the tables."""
         columns, *details = contents or ((),)
-        return cls(start, stop, columns or tables, start if columns else 0, *details)
+        return cls(start, stop, columns or [t[start:stop] for t in tables], start, *details)
 
     def __len__(self) -> int:
         return self.stop - self.start

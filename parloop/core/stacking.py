@@ -1,21 +1,26 @@
 """The combiners that join results into one larger value: "c", "rbind" and "cbind"."""
 
 from collections.abc import Collection, Mapping
+from itertools import chain
 from typing import Any, Final
 
 from parloop.core.accumulators import Runs, flatten
 from parloop.core.frames import has_default_index
+from parloop.core.garbage import collector_paused
 from parloop.core.values import ATOMS, Labeled, is_frame, is_instance, library_of
 
 _STAY_WHOLE: Final = (str, bytes, bytearray, Mapping, Labeled)
 _NUMERIC_KINDS: Final = "biufc"
 
 
+@collector_paused()
 def concatenate(runs: Runs) -> Any:
     results = [result for result in flatten(runs) if result is not None]
     types = set(map(type, results))
     if types <= ATOMS - {range}:
         return results
+    if types <= {list, tuple}:
+        return list(chain.from_iterable(results))
     # An inner loop without results gives [], which must not turn arrays into a list.
     parts = [part for part in results if type(part) is not list or part]
     if parts and all(is_instance(part, "numpy", "ndarray") for part in parts):
@@ -55,13 +60,19 @@ def _concatenate_arrays(results: list[tuple[str, Any]]) -> Any:
     return _join([numpy.atleast_1d(array) for _, array in results], axis=0)
 
 
+@collector_paused()
 def bind(runs: Runs, name: str) -> Any:
     """A vector is a row under "rbind" and a column under "cbind"; a matrix stays as it is."""
     import numpy
 
     axis = 0 if name == "rbind" else 1
     results = [result for result in flatten(runs) if result is not None]
-    if set(map(type, results)) <= {int, float, bool, list, tuple}:
+    types = set(map(type, results))
+    if types == {dict} and name == "rbind":
+        import pandas
+
+        return pandas.DataFrame(list(filter(None, results)))
+    if types <= {int, float, bool, list, tuple}:
         table = _as_numbers(results)
         if table is not None and table.size and table.ndim <= 2:
             table = table.reshape(len(results), -1)
@@ -116,7 +127,9 @@ def _table_parts(numbered: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
     """A list of records or frames, as an inner loop gives, is so many parts. Empty is nothing."""
     parts = []
     for source, result in numbered:
-        if type(result) is list and all(
+        if is_frame(result):
+            parts.append((source, result))
+        elif type(result) is list and all(
             isinstance(r, dict | Labeled) or is_frame(r) for r in result
         ):
             parts += [(source, item) for item in result]

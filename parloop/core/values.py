@@ -4,6 +4,7 @@ import enum
 import reprlib
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
 # Values of these types cannot change and hold no other object.
@@ -41,10 +42,14 @@ def library_of(cls: type) -> str:
 
 def is_frame(value: object) -> bool:
     """Whether this is a data frame of pandas, polars, Arrow or a library that follows them."""
-    cls = type(value)
-    return hasattr(cls, "columns") and any(
-        base.__name__ in ("DataFrame", "LazyFrame", "Table", "RecordBatch") for base in cls.__mro__
-    )
+    cls: type = type(value)
+    return _is_frame_class(cls)
+
+
+@lru_cache(maxsize=256)
+def _is_frame_class(cls: type) -> bool:
+    names = ("DataFrame", "LazyFrame", "Table", "RecordBatch")
+    return hasattr(cls, "columns") and any(base.__name__ in names for base in cls.__mro__)
 
 
 def brief(value: object) -> str:

@@ -8,7 +8,7 @@ from parloop.core.accumulators import Accumulator
 from parloop.core.errors import warn
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import FAILED, RESULTS, Piece
-from parloop.core.values import Labeled, name_iteration
+from parloop.core.values import MISSING, Labeled, name_iteration
 from parloop.engine.ordering import AsFinished, InOrder, ItemsAsFinished, Ordering
 from parloop.engine.plan import Plan
 from parloop.engine.record import Failure, Run
@@ -47,6 +47,8 @@ class Collector:
         if is_streamed:
             self._accumulators[0] = _Outbox()
         self._counts = [0] * len(levels)
+        self._is_begun = False  # the innermost accumulator holds something
+        self._inner_results: list[Any] = []  # of innermost loops, on their way to the level above
         self._ordering: Ordering
         if plan.is_ordered or (len(levels) == 1 and levels[0].combiner.rule):
             self._ordering = InOrder(marks)
@@ -73,11 +75,21 @@ class Collector:
     @interruptible
     def combine(self) -> None:
         """Hand on whatever is ready."""
+        piece = None  # held back for one step, in case that it is the whole of an inner loop
         for step in self._ordering.release():
             if isinstance(step, int):
-                self._end_inner_loop(step)
+                self._end_inner_loop(step, piece)
+                piece = None
             elif step[2] != FAILED:
-                self._add(step)
+                if piece:
+                    self._add(piece)
+                if len(self._accumulators) > 1:
+                    piece = step
+                else:
+                    self._add(step)
+        if piece:
+            self._add(piece)
+        self._pass_up()
 
     def held(self) -> Iterable[Piece]:
         return self._ordering.held()
@@ -130,6 +142,7 @@ class Collector:
 
     def _add(self, piece: Piece) -> None:
         accumulator, unfolded = self._accumulators[-1], self._unfolded
+        self._is_begun = True
         unfolded.append(piece)
         self._unfolded_count += piece[1] - piece[0]
         accumulator.add(piece)
@@ -140,13 +153,36 @@ class Collector:
             unfolded.popleft()
             self._unfolded_count = rest
 
-    def _end_inner_loop(self, depth: int) -> None:
-        result = self._result_of(depth)
-        self._accumulators[depth] = self._plan.levels[depth].combiner.start()
-        self._counts[depth] = 0
-        number = self._counts[depth - 1]
-        self._counts[depth - 1] += 1
-        self._accumulators[depth - 1].add((number, number + 1, RESULTS, [result]))
+    def _end_inner_loop(self, depth: int, piece: Piece | None) -> None:
+        level = self._plan.levels[depth]
+        is_innermost = depth == len(self._accumulators) - 1
+        result = MISSING
+        if piece and piece[2] is RESULTS and not self._is_begun and level.final is None:
+            result = level.combiner.at_once(piece[3])
+            if result is not MISSING and self.keeps_results:
+                self._unfolded.append(piece)
+        if result is MISSING:
+            if piece:
+                self._add(piece)
+            if not is_innermost:
+                self._pass_up()
+            result = self._result_of(depth)
+            self._accumulators[depth] = level.combiner.start()
+            self._counts[depth], self._is_begun = 0, False
+        if is_innermost:
+            self._inner_results.append(result)
+        else:
+            self._add_to_level(depth - 1, [result])
+
+    def _pass_up(self) -> None:
+        if results := self._inner_results:
+            self._inner_results = []
+            self._add_to_level(len(self._accumulators) - 2, results)
+
+    def _add_to_level(self, depth: int, results: list[Any]) -> None:
+        start = self._counts[depth]
+        self._counts[depth] += len(results)
+        self._accumulators[depth].add((start, self._counts[depth], RESULTS, results))
 
     def _result_of(self, depth: int) -> Any:
         result = self._accumulators[depth].result()

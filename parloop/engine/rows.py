@@ -35,11 +35,15 @@ def walk(levels: tuple[Level, ...], marks: Marks, reads_ahead: bool) -> Iterator
 
 
 def _rows(level: Level, outer: tuple[Any, ...], reads_ahead: bool) -> Iterable[Any]:
-    columns, lengths = zip(*[source.open(outer, reads_ahead) for source in level.sources])
-    if len(columns) > 1:
+    rows: Iterable[Any]
+    is_bare = not outer and len(level.sources) == 1
+    if len(level.sources) == 1:
+        rows = level.sources[0].open(outer, reads_ahead)[0]
+        rows = rows if is_bare else zip(*map(repeat, outer), rows)
+    else:
+        columns, lengths = zip(*[source.open(outer, reads_ahead) for source in level.sources])
         common_length(level.sources, lengths)
-    is_bare = not outer and len(columns) == 1
-    rows: Iterable[Any] = columns[0] if is_bare else zip(*map(repeat, outer), *columns)
+        rows = zip(*map(repeat, outer), *columns)
     for test in level.filters:
         rows = _filtered(rows, test, is_bare)
     return rows

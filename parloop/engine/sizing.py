@@ -36,7 +36,7 @@ class Sizer:
     @property
     def patience(self) -> float:
         """How long a worker should idle before it is worth taking work from another."""
-        return 0.001 + 2 * self._overhead
+        return 0.001 + self._overhead
 
     def note_inputs(self, count: int, size: int) -> None:
         self._input_bytes = size / count
@@ -49,17 +49,18 @@ class Sizer:
             return
         self._seconds = report.seconds / count + 1e-8
         self._largest = max(self._largest, count)
-        if all(piece[2] is RESULTS for piece in report.pieces):
+        as_they_are = sum(stop - start for start, stop, kind, _ in report.pieces if kind is RESULTS)
+        if self._reduces and 2 * as_they_are < count:
+            # The caller pays about as much again to unpickle a total, and then to add it.
+            self._result_bytes, self._overhead = 0.0, 3 * report.overhead
+        else:
             self._result_bytes = report.size / count
-        elif self._reduces:
-            self._result_bytes, self._overhead = 0.0, report.overhead
 
     def size(self, start: int, remaining: int | None, takers: int, is_indexed: bool) -> int:
         """``takers`` is the number of workers that the remaining iterations are shared among."""
         share = _MOST_ROWS_READ if remaining is None else -(-remaining // takers)
         if self._seconds is None:
             return min(share, _FIRST_CHUNK) if remaining is not None else 1
-        overhead = self._overhead + self._latency
         duration = min(_WORK_PER_OVERHEAD * self._overhead, _LONGEST_CHUNK_SECONDS)
         duration = max(
             duration,
@@ -67,7 +68,7 @@ class Sizer:
             _CALLER_SECONDS_PER_WORKER * self._workers,
             _WORK_PER_OVERHEAD * self._latency,
         )
-        worthwhile = (0.0002 + overhead) / self._seconds
+        worthwhile = (0.0002 + self._overhead + 5 * self._latency) / self._seconds
         size = int(
             min(
                 duration / self._seconds,

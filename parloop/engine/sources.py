@@ -31,7 +31,7 @@ class Table(ABC):
 
     @abstractmethod
     def part(self, start: int, stop: int) -> "Table":
-        """It holds only the data that it needs, as it may be pickled."""
+        """When it is pickled, it must take along only the data that it needs."""
 
     def __getitem__(self, which: int | slice) -> Any:
         positions = range(len(self))[which]
@@ -127,11 +127,10 @@ class Source:
                 (self._kept,) = tee(snapshots(self.label, self.values), 1)
             return self._kept.__copy__(), None  # type: ignore[attr-defined]
         self._is_spent = self._is_one_shot
-        values = self.values
-        if self.compute:
-            values = self.compute(*outer)
-            if type(values) not in _SLICEABLE:
-                require_iterable(self.label, values)
+        values = self.compute(*outer) if self.compute else self.values
+        if type(values) in _SLICEABLE:
+            return values, len(values)
+        require_iterable(self.label, values)
         length = length_of(values)
         if reads_ahead and not _is_stable(values):
             values = snapshots(self.label, values)

@@ -47,11 +47,17 @@ class _Chunks(Table):
         return len(self._bounds) - 1
 
     def part(self, start: int, stop: int) -> "_Chunks":
-        first, end = self._bounds[start], self._bounds[stop]
-        bounds = [bound - first for bound in self._bounds[start : stop + 1]]
-        which = slice(first, end) if self._order is None else self._order[first:end]
         keys = None if self._keys is None else self._keys[start:stop]
-        return _Chunks(select_rows(self._data, which), bounds, keys)
+        part = _Chunks(self._data, self._bounds[start : stop + 1], keys, self._order)
+        return part if self._order is None else _Chunks(*part._own_rows())
+
+    def __reduce__(self) -> Any:
+        return _Chunks, self._own_rows()
+
+    def _own_rows(self) -> tuple[Any, list[int], list[Any] | None]:
+        first, end = self._bounds[0], self._bounds[-1]
+        which = slice(first, end) if self._order is None else self._order[first:end]
+        return select_rows(self._data, which), [b - first for b in self._bounds], self._keys
 
     def __iter__(self) -> Iterator[Any]:
         if self._order is not None:
@@ -142,7 +148,10 @@ def groups(frame: Any, by: Any) -> Any:
         grouped = frame.groupby(names, dropna=False, observed=True)
         sizes = grouped.size()
         keys = list(sizes.index) if len(names) > 1 else [(key,) for key in sizes.index]
-        order = numpy.argsort(grouped.ngroup().to_numpy(), kind="stable")
+        # One number for each row's group and position sorts several times as fast as argsort.
+        count = max(len(frame), 1)
+        order = numpy.sort(grouped.ngroup().to_numpy("int64") * count + numpy.arange(len(frame)))
+        order %= count
     else:
         import narwhals
 

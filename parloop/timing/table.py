@@ -53,4 +53,8 @@ def _cell(column: str, value: Any) -> str:
         return f"{value:.0%}"
     if column == "speedup" or column.startswith(("user_", "sys_")):
         return f"{value:.2f}"
-    return f"{value:.2e}" if 0 < value < 1e-4 else f"{value:.{3 + (value < 0.1) + (0 < value < 1e-3)}f}"
+    return (
+        f"{value:.2e}"
+        if 0 < value < 1e-4
+        else f"{value:.{3 + (value < 0.1) + (0 < value < 1e-3)}f}"
+    )

@@ -2,17 +2,18 @@
 
 import enum
 import functools
-import gc
 import io
 import marshal
 import pickle
 import sys
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import chain, groupby
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
+from parloop.core.garbage import collector_paused
 from parloop.core.values import ATOMS, library_of
 from parloop.transport import definitions
 from parloop.transport.arrays import reduce_array, reduce_arrow, reduce_masked
@@ -78,16 +79,11 @@ def unpack(parcel: Parcel, ledger: Ledger) -> Any:
     data, buffers = parcel.open()
     outer = loading.ledger, loading.files  # unpickling runs users' code, which may run a loop
     loading.ledger, loading.files = ledger, parcel.files
-    # A flood of new containers would set off collections that can find nothing.
-    pauses_collector = len(data) > LARGE_BUFFER and gc.isenabled()
     try:
-        if pauses_collector:
-            gc.disable()
-        return pickle.loads(data, buffers=buffers)
+        with collector_paused() if len(data) > 4096 else nullcontext():
+            return pickle.loads(data, buffers=buffers)
     finally:
         loading.ledger, loading.files = outer
-        if pauses_collector:
-            gc.enable()
 
 
 def pickling_error(value: Any, ledger: Ledger, to: To) -> Exception | None:

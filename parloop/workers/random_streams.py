@@ -1,11 +1,10 @@
 """One random stream per iteration, which depends only on a key and the iteration's number."""
 
 import os
-import struct
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from parloop.core.values import is_instance
@@ -26,11 +25,11 @@ _current = _Current()
 def rng() -> "Generator":
     """The running iteration's own NumPy generator. It is reproducible in a loop with `.seed`."""
     if _current.generator is None:
-        from numpy.random import default_rng
+        from numpy.random import PCG64, Generator
 
-        _current.generator = default_rng(int.from_bytes(_current.key) if _current.key else None)
-    generator: Generator = _current.generator
-    return generator
+        sequence = _seed_sequence_class()(_current.key or os.urandom(32))
+        _current.generator = Generator(PCG64(sequence))
+    return _current.generator  # type: ignore[no-any-return]
 
 
 def forget_iteration() -> None:
@@ -118,7 +117,9 @@ def _seeder(source: Any) -> Callable[[bytes], None]:
     if is_instance(source, "numpy.random", "RandomState"):
         name = source.get_state(legacy=False)["bit_generator"]
         if name == "MT19937":
-            return lambda key: source.seed(struct.unpack("<8I", key))
+            from numpy import frombuffer
+
+            return lambda key: source.seed(frombuffer(key, "<u4"))
         return lambda key: source.set_state({**_state(name, key), "has_gauss": 0, "gauss": 0.0})
     return partial(_seed_bit_generator, source, type(source).__name__, _seed_sequence_class())
 
@@ -142,6 +143,13 @@ class _LazySeedSequence:
         self._key = key
         self._sequence: Any = None
 
+    def generate_state(self, count: int, dtype: Any = "uint32") -> Any:
+        """What PCG64 asks for is just the size of the key, which is a hash already."""
+        numpy = sys.modules["numpy"]
+        if count == 4 and dtype is numpy.uint64:
+            return numpy.frombuffer(self._key, "<u8").astype(dtype)
+        return self.__getattr__("generate_state")(count, dtype)
+
     def __getattr__(self, name: str) -> Any:
         if self._sequence is None:
             self._sequence = sys.modules["numpy.random"].SeedSequence(int.from_bytes(self._key))
@@ -151,6 +159,7 @@ class _LazySeedSequence:
         return self.__getattr__("__reduce__")()
 
 
+@cache
 def _seed_sequence_class() -> Any:
     from numpy.random.bit_generator import ISpawnableSeedSequence
 

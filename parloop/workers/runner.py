@@ -167,8 +167,9 @@ class Runner:
     def _report(self, last: bool) -> None:
         pieces = self._regrouper.take()
         size = self._send(self._reported, self._position, pieces, last, self._seconds)
-        has_results = pieces and all(piece[2] is RESULTS for piece in pieces)
-        self._bytes_per_result = size / (self._position - self._reported) if has_results else 0.0
+        count = self._position - self._reported
+        as_they_are = sum(stop - start for start, stop, kind, _ in pieces if kind is RESULTS)
+        self._bytes_per_result = size / count if 2 * as_they_are >= count > 0 else 0.0
         self._sent += size
         self._reported, self._reported_at, self._seconds = self._position, perf_counter(), 0.0
 
