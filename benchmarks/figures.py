@@ -98,7 +98,7 @@ def captured_data():
         def body(i, data=data):
             return data[i]
 
-        (seconds,) = alternate(lambda b=body: check_captures(b, Capture([("body", b)]), False))
+        (seconds,) = alternate(lambda b=body: check_captures(b, Capture([("body", b)]), {}))
         loop = foreach(range(1, 100))
         uses, ignores = alternate(
             lambda lp=loop, b=body: lp.dopar(b), lambda lp=loop: lp.dopar(abs), rounds=15

@@ -8,7 +8,6 @@ from contestant import Contestant
 from interfaces import INTERFACES
 from workloads import WORKLOADS
 
-
 pytestmark = pytest.mark.timeout(900)
 
 

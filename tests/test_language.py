@@ -144,6 +144,12 @@ def test_an_unsized_variable_stops_at_the_shortest(backend):
     assert loop.dopar(lambda a, n, b, k: f"{a}{n}{b}{k}") == ["x1p0", "y2q0"]
 
 
+def test_a_vast_range_and_too_many_workers(backend):
+    assert next(foreach(range(10**30)).stream(abs)) == 0
+    with pytest.raises(ValueError, match="2048 workers at most"):
+        times(1).dopar(int, workers=10**6)
+
+
 def test_a_loop_is_a_value_that_can_run_again():
     loop = foreach(x=[1, 2], k=repeat(3))
     assert loop.combine("+").dopar(lambda x, k: x * k) == 9

@@ -16,10 +16,7 @@ from parloop.backends.cores import detect_cores
 from parloop.backends.local import LocalSession
 from parloop.backends.processes import Link, dismiss
 from parloop.backends.shipment import Shipment
-from parloop.core import board
-from parloop.core.board import Board
 from parloop.transport.parcel import Parcel
-from parloop.transport.shared import Segment
 from parloop.workers import server
 from parloop.workers.native_threads import capping_variables
 from parloop.workers.settings import Snapshot, take_snapshot
@@ -30,9 +27,7 @@ _crews: Final["weakref.WeakSet[Crew]"] = weakref.WeakSet()
 class Crew:
     def __init__(self, size: int) -> None:
         self.pid = os.getpid()
-        self._memory = Segment.open(size * board.SIZE)
-        memory = memoryview(self._memory)
-        self.boards = [Board(memory[n * board.SIZE :][: board.SIZE]) for n in range(size)]
+        self._memory, self.boards = processes.new_boards(size)
         self.links: list[Link | None] = [None] * size
         self.settings: list[Snapshot | None] = [None] * size  # the last that each was sent
         self.exports: dict[str, Parcel] = {}

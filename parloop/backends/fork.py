@@ -2,7 +2,6 @@
 
 import gc
 import io
-import mmap
 import os
 import socket
 import sys
@@ -17,8 +16,6 @@ from parloop.backends.cores import detect_cores
 from parloop.backends.local import LocalSession
 from parloop.backends.processes import Link, Poll, child_poll, dismiss
 from parloop.backends.shipment import Shipment
-from parloop.core import board
-from parloop.core.board import Board
 from parloop.core.errors import BackendError
 from parloop.transport import libc
 from parloop.transport.channel import Channel
@@ -51,8 +48,7 @@ class ForkSession(LocalSession):
     def __init__(self, work: Work, workers: int, is_cautious: bool) -> None:
         if reason := fork_safety.hopeless() or (is_cautious and fork_safety.doubts_before_fork()):
             raise UnsafeToFork(reason)
-        memory = memoryview(mmap.mmap(-1, workers * board.SIZE))
-        boards = [Board(memory[n * board.SIZE :][: board.SIZE]) for n in range(workers)]
+        _, boards = processes.new_boards(workers)
         super().__init__(work, Shipment(work, is_forked=True), [None] * workers, boards)
         needed = workers if work.count is None else max(1, min(workers, work.count))
         cap = max(1, detect_cores() // needed)

@@ -10,12 +10,16 @@ import weakref
 from collections.abc import Callable
 from typing import Final
 
+from parloop.core import board
+from parloop.core.board import Board
 from parloop.core.threads import OwnThread
 from parloop.transport.channel import Channel
 from parloop.transport.parcel import CAN_PASS_FILES, File
+from parloop.transport.shared import Segment
 
 _EXIT_SECONDS: Final = 1.0
 _HEAD_START_SECONDS: Final = 0.0003  # for the caller, whose core a worker that wakes would take
+_MOST_WORKERS: Final = 2048
 Poll = Callable[[], int | None]  # the exit code (a signal's is negative), or None while it runs
 
 # Held from a link's creation to its worker's start, so that no other worker inherits its far end.
@@ -73,6 +77,13 @@ class Link:
             code = self.wait(10 * _EXIT_SECONDS)
         self.close()
         return describe_exit(code)
+
+
+def new_boards(count: int) -> tuple[Segment, list[Board]]:
+    if count > _MOST_WORKERS:
+        raise ValueError(f"One machine can have {_MOST_WORKERS} workers at most, not {count}.")
+    memory = Segment.open(count * board.SIZE)
+    return memory, [board.nth(memory, number) for number in range(count)]
 
 
 def child_poll(pid: int) -> Poll:

@@ -9,6 +9,7 @@ nanoseconds, and no longer than until its next context switch. A lock would clos
 the price of a trivial iteration each time. Every byte has a single writer, so none is overwritten.
 """
 
+from mmap import mmap
 from typing import Final
 
 from parloop.core.messages import STARTING
@@ -40,3 +41,7 @@ class Board:
         """Prepare for a new worker."""
         self.flags[:] = bytes(SIZE)
         self.cells[POSITION] = STARTING
+
+
+def nth(memory: mmap, number: int) -> Board:
+    return Board(memoryview(memory)[number * SIZE : (number + 1) * SIZE])

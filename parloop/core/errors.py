@@ -48,6 +48,16 @@ def from_users_frame(traceback: TracebackType | None) -> TracebackType | None:
     return traceback
 
 
+def name_in_users_code(owner: object) -> str:
+    """The variable that holds an object, where the loop was started."""
+    frame = sys._getframe()
+    while frame.f_back and _is_own_frame(frame):
+        frame = frame.f_back
+    names = (*frame.f_code.co_names, *frame.f_code.co_varnames, *frame.f_code.co_cellvars)
+    scopes = frame.f_locals, frame.f_globals
+    return next((n for n in names for scope in scopes if scope.get(n, names) is owner), "self")
+
+
 def warn(message: str) -> None:
     """Warn at the user's line, however deep in parloop this is called."""
     level, frame = 1, sys._getframe()

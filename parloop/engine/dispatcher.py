@@ -55,6 +55,8 @@ class Dispatcher:
             return True
         if state.feed.error:
             raise state.feed.error
+        if state.lost_write and state.run.finished:
+            raise state.lost_write
         return False
 
     def stop(self, abort: bool) -> None:

@@ -13,7 +13,6 @@ from parloop.engine.plan import Plan
 from parloop.engine.record import Run, remember
 from parloop.engine.serial import Serial
 from parloop.engine.state import State
-from parloop.transport.refusals import check_captures
 
 
 class Execution:
@@ -36,8 +35,7 @@ class Execution:
             )
         self._choice = choice
         self._run = Run(backend.name, choice.reason, choice.size)
-        self._state = State(plan, body, self._run, is_streamed, is_serial=backend == "sequential")
-        check_captures(body, self._state.capture, backend.shares_memory)
+        self._state = State(plan, body, backend, self._run, is_streamed)
         self._ctrl_c = DeferredCtrlC()
         self._driver: Dispatcher | Serial | None = None
 

@@ -41,7 +41,7 @@ def _rows(level: Level, outer: tuple[Any, ...], reads_ahead: bool) -> Iterable[A
         rows = level.sources[0].open(outer, reads_ahead)[0]
         rows = rows if is_bare else zip(*map(repeat, outer), rows)
     else:
-        columns, lengths = zip(*[source.open(outer, reads_ahead) for source in level.sources])
+        columns, lengths = zip(*[source.open(outer, reads_ahead, True) for source in level.sources])
         common_length(level.sources, lengths)
         rows = zip(*map(repeat, outer), *columns)
     for test in level.filters:

@@ -9,7 +9,7 @@ from operator import length_hint
 from types import GeneratorType
 from typing import Any, Final
 
-from parloop.core.errors import ParloopError, TransferError
+from parloop.core.errors import CaptureError, ParloopError, TransferError
 from parloop.core.values import ATOMS, brief, is_frame, is_instance, library_of
 from parloop.transport.generators import is_generator
 from parloop.transport.pickling import GROUP_OF_GROUPBY
@@ -94,7 +94,7 @@ class Source:
 
             return list(map(copy, values))  # without their connections, which no fork survives
         if type(values) in _SLICEABLE or isinstance(values, Table):
-            return values
+            return None if self.length is None else values
         if is_instance(values, "numpy", "ndarray") or is_instance(values, "pandas", "Index"):
             return values
         if is_instance(values, "pandas", "Series"):
@@ -103,14 +103,17 @@ class Source:
         is_grouped = library_of(type(values)) == "pandas" and "GroupBy" in type(values).__name__
         return list(iter(values)) if type(values) in _IN_MEMORY or is_grouped else None
 
-    def repeated_value(self) -> Any:
-        """The one object that every iteration gets, as from ``repeat(rng)`` or ``[rng] * 9``."""
+    def repeated_values(self) -> list[Any]:
+        """What every iteration gets, as from ``repeat(x)``, ``[x] * 9`` or ``(n, x)`` pairs."""
         values = self.values
         if type(values) is repeat:
-            return gc.get_referents(values)[-1]  # it has no attribute for this
-        if type(values) in (list, tuple) and len(values) > 1 and values[0] is values[-1]:
-            return values[0]
-        return None
+            return gc.get_referents(values)[-1:]  # it has no attribute for this
+        if type(values) not in (list, tuple) or len(values) < 2:
+            return []
+        first, last = values[0], values[-1]
+        if type(first) is type(last) is tuple:
+            return [item for item, other in zip(first, last) if item is other]
+        return [first] if first is last else []
 
     def require_unspent(self) -> None:
         is_closed = type(self.values) is GeneratorType and self.values.gi_frame is None
@@ -120,7 +123,9 @@ class Source:
                 "run of the loop, or pass a list or a range."
             )
 
-    def open(self, outer: tuple[Any, ...], reads_ahead: bool) -> tuple[Iterable[Any], int | None]:
+    def open(
+        self, outer: tuple[Any, ...], reads_ahead: bool, needs_length: bool = False
+    ) -> tuple[Iterable[Any], int | None]:
         """The values for one item of the outer levels, and how many there are."""
         if self._is_kept:
             if self._kept is None:
@@ -129,7 +134,7 @@ class Source:
         self._is_spent = self._is_one_shot
         values = self.compute(*outer) if self.compute else self.values
         if type(values) in _SLICEABLE:
-            return values, len(values)
+            return values, length_of(values) if needs_length else None
         require_iterable(self.label, values)
         length = length_of(values)
         if reads_ahead and not _is_stable(values):
@@ -171,7 +176,7 @@ def common_length(sources: Iterable[Source], lengths: Iterable[int | None]) -> i
 def length_of(values: Any) -> int | None:
     try:
         return len(values) if isinstance(values, Sized) else None
-    except TypeError:  # a wrapper, such as tqdm, around something unsized
+    except (TypeError, OverflowError):  # tqdm around something unsized, or a vast range
         return None
 
 
@@ -190,29 +195,38 @@ def _is_stable(values: Any) -> bool:
 def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
     """Copy each item as it comes: an iterator may reuse one buffer, or end a group it gave out."""
     atom = None
+    generators: deque[Any] = deque(maxlen=64)  # the latest
     for value in values:
         if type(value) is atom:
             yield value
         else:
             atom = type(value) if type(value) in ATOMS else None
-            yield _snapshot(label, value)
+            yield _snapshot(label, value, generators)
 
 
-def _snapshot(label: str, value: Any) -> Any:
+def _snapshot(label: str, value: Any, generators: deque[Any]) -> Any:
     cls = type(value)
     if cls in ATOMS:
         return value
     if cls is tuple or cls is list:
         if ATOMS.issuperset(map(type, value)):
             return value[:]
-        return cls([_snapshot(label, item) for item in value])
+        return cls([_snapshot(label, item, generators) for item in value])
     if cls is dict:
         if ATOMS.issuperset(map(type, value.values())):
             return value.copy()
-        return {key: _snapshot(label, item) for key, item in value.items()}
+        return {key: _snapshot(label, item, generators) for key, item in value.items()}
     if cls is GROUP_OF_GROUPBY:
         return iter(list(snapshots(label, value)))
-    if cls is object or is_generator(value) or is_instance(value, "pathlib", "PurePath"):
+    if is_generator(value):
+        if value in generators:
+            raise CaptureError(
+                f"{label} gives one random generator to several iterations, so workers would "
+                "repeat its draws. Use it in the body directly, or pass rng.spawn(n)."
+            )
+        generators.append(value)
+        return value
+    if cls is object or is_instance(value, "pathlib", "PurePath"):
         return value
     if is_instance(value, "numpy", "ndarray") and mapping_under(value):
         return value

@@ -1,23 +1,23 @@
 """What one run consists of, whether the caller runs the body or workers do."""
 
 import sys
-from collections.abc import Callable, Iterable
-from types import FunctionType
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from parloop.backends import Work
-from parloop.core.binding import Binding, Name, bind, signature_of
+from parloop.backends import Backend, Work
+from parloop.core.binding import bind
 from parloop.core.errors import CaptureError
 from parloop.core.messages import RESULTS, Chunk, Output, Piece
-from parloop.core.values import ATOMS
 from parloop.engine.collector import Collector, RowsOf
 from parloop.engine.feed import Feed
+from parloop.engine.labels import Labels
 from parloop.engine.plan import Plan
 from parloop.engine.progress import Progress
+from parloop.engine.reach import capture_of, first_inputs, generators_in_use
 from parloop.engine.record import Run
 from parloop.engine.replay import replay
-from parloop.transport.capture import MOST_GENERATORS, Capture
-from parloop.transport.generators import global_generator_module
+from parloop.transport.capture import Capture
+from parloop.transport.refusals import check_captures
 from parloop.workers.job import Job
 from parloop.workers.random_streams import RandomStreams, SavedStates
 
@@ -29,25 +29,25 @@ class State:
     """Making one checks the loop, and changes nothing. `begin` has the first effects."""
 
     def __init__(
-        self, plan: Plan, body: Callable[..., Any], run: Run, is_streamed: bool, is_serial: bool
+        self, plan: Plan, body: Callable[..., Any], backend: Backend, run: Run, is_streamed: bool
     ) -> None:
-        self.plan = plan
-        self.run = run
-        self.is_streamed = is_streamed
         if plan.is_labeled and (name := plan.levels[-1].combiner.name) in ("+", "*", "min", "max"):
             raise TypeError(
                 f'.labeled() makes pairs, which "{name}" cannot combine. Leave one of them out, or '
                 "write .final(lambda pairs: min(pairs, key=lambda pair: pair.result))."
             )
+        self.plan = plan
+        self.run = run
+        self.is_streamed = is_streamed
         binding = bind(body, plan.names, tuple(plan.setup))
-        self.feed = Feed(plan, reads_ahead=not is_serial)
-        self.capture = Capture(_roots(plan, body), _input_samples(plan))
-        self._generators = _drawn_from(self.capture)
-        signature = signature_of(body) if binding.unpack is not None else None
-        required = signature.required if signature else ()
-        self._unpacked_into = [name for name in required if name not in plan.setup]
-        self._labels: list[tuple[int, Name]] | None = None
-        self.collector = Collector(plan, self.feed.marks, run, self.variables_of, is_streamed)
+        self.feed = Feed(plan, reads_ahead=backend != "sequential")
+        self.capture = capture_of(plan, body)
+        self._generators = generators_in_use(self.capture)
+        self.lost_write: CaptureError | None = None  # until a result other than None arrives
+        if not backend.shares_memory:
+            self.lost_write = check_captures(body, self.capture, first_inputs(plan, body, binding))
+        labels = Labels(plan, body, binding)
+        self.collector = Collector(plan, self.feed.marks, run, labels.of, is_streamed)
         self.progress = Progress(plan.progress, self.feed.count, run)
         self.checkpoint: Checkpoint | None = None
         self._before_keys: SavedStates | None = None
@@ -56,15 +56,15 @@ class State:
             body,
             binding,
             plan.setup,
-            _exports(plan, self.capture),
-            None,
-            plan.retries,
-            plan.timeout,
-            None if needs_each_result else plan.levels[-1].combiner.rule,
-            plan.errors == "stop",
-            is_streamed or plan.checkpoint is not None,
-            not self.collector.keeps_results,
-            "IPython" in sys.modules and _may_display(self.capture),
+            globals=_exports(plan, self.capture),
+            streams=None,
+            retries=plan.retries,
+            timeout=plan.timeout,
+            rule=None if needs_each_result else plan.levels[-1].combiner.rule,
+            stops_at_failure=plan.errors == "stop",
+            is_awaited=is_streamed or plan.checkpoint is not None,
+            is_bounded=not self.collector.keeps_results,
+            displays="IPython" in sys.modules and _may_display(self.capture),
         )
 
     def begin(self) -> None:
@@ -86,22 +86,23 @@ class State:
             self.checkpoint.close()
 
     def work(self, starts_alone: bool) -> Work:
-        feed = self.feed
-        labels = [source.label.strip("`") for level in self.plan.levels for source in level.sources]
+        plan, feed = self.plan, self.feed
         return Work(
             self.job,
             self.capture,
-            labels,
-            feed.tables,
-            feed.is_indexed,
-            feed.count,
-            self.plan.chunksize is not None,
-            self.is_streamed,
-            self.plan.is_pinned,
-            starts_alone,
+            names=[source.label.strip("`") for level in plan.levels for source in level.sources],
+            tables=feed.tables,
+            is_indexed=feed.is_indexed,
+            count=feed.count,
+            has_fixed_chunks=plan.chunksize is not None,
+            is_streamed=self.is_streamed,
+            is_pinned=plan.is_pinned,
+            starts_alone=starts_alone,
         )
 
     def accept(self, pieces: list[Piece], rows_of: RowsOf) -> None:
+        if self.lost_write and not all(map(_is_only_none, pieces)):
+            self.lost_write = None
         self.collector.accept(pieces, rows_of)
         if self.checkpoint:
             self.checkpoint.store(pieces)
@@ -114,6 +115,7 @@ class State:
             if results is None:
                 missing.append(chunk.part(start, stop))
             else:
+                self.lost_write = None
                 self.collector.accept([(start, stop, RESULTS, results)], chunk.rows)
         return missing
 
@@ -121,74 +123,14 @@ class State:
         self.progress.make_room()
         replay(output)
 
-    def variables_of(self, row: Any) -> dict[Any, Any]:
-        if self._labels is None:
-            self._labels = _labels(self.plan.names, self.job.body, self.job.binding)
-        values = (row,) if len(self.plan.names) == 1 else row
-        if (
-            self._unpacked_into
-            and type(row) in (tuple, list)
-            and len(row) == len(self._unpacked_into)
-        ):
-            return dict(zip(self._unpacked_into, row))
-        return {label: values[source] for source, label in self._labels}
 
-
-def _labels(names: tuple[Name, ...], body: Any, binding: Binding) -> list[tuple[int, Name]]:
-    """A positional variable goes by the name of the parameter that takes it, if it can."""
-    signature = signature_of(body)
-    parameters = signature.positional if signature and binding.unpack is None else ()
-    taken_by = {
-        source: name for source, name in zip(binding.positional, parameters) if name not in names
-    }
-    return [
-        (source, taken_by.get(source, name) if isinstance(name, int) else name)
-        for source, name in enumerate(names)
-        if name is not None
-    ]
-
-
-def _roots(plan: Plan, body: Any) -> list[tuple[str, Any]]:
-    label = getattr(getattr(body, "__self__", None), "__class__", type(body)).__name__
-    roots = [(f"the body's {label}", body), *plan.exports.items()]
-    for level in plan.levels:
-        roots += ((source.label.strip("`"), source.repeated_value()) for source in level.sources)
-    return roots
-
-
-def _input_samples(plan: Plan) -> Iterable[Any]:
-    """Inputs may be formulas or functions, which bring captured variables of their own."""
-    yield from plan.setup.values()
-    for level in plan.levels:
-        for source in level.sources:
-            if type(source.values) in (list, tuple):
-                for value in source.values[:32]:
-                    if type(value) is str or type(value) not in ATOMS:
-                        yield value if type(value) in (str, FunctionType) else type(value)
-
-
-def _drawn_from(capture: Capture) -> list[Any]:
-    """A SciPy distribution holds NumPy's global generator even if only its density is wanted."""
-    generators = [
-        generator
-        for reach, generator in capture.generators
-        if "rvs" in capture.names
-        or not (reach.library_depth and global_generator_module(generator))
-    ]
-    if len(generators) > MOST_GENERATORS:
-        raise CaptureError(
-            f"The body can reach more than {MOST_GENERATORS} random generators, such as "
-            f"`{capture.generators[-1][0].label}`. Give each iteration its own as a variable of "
-            "the loop, foreach(rng=generators), or use .seed(n) and parloop.rng()."
-        )
-    return generators
+def _is_only_none(piece: Piece) -> bool:
+    return piece[2] is RESULTS and all(result is None for result in piece[3])
 
 
 def _exports(plan: Plan, capture: Capture) -> list[tuple[Any, str, Any]]:
-    if not plan.exports:
-        return []
-    homes = {id(function.__globals__): function for _, function in capture.functions}
-    return [(home, *item) for home in list(homes.values())[:1] for item in plan.exports.items()]
+    """They go to the module of the first of the user's functions: the body, or what it wraps."""
+    return [(home, *item) for _, home in capture.functions[:1] for item in plan.exports.items()]
 
 
 def _may_display(capture: Capture) -> bool:

@@ -50,6 +50,7 @@ class Effects:
         self.reads: set[Path] = set()  # whose item, attribute or presence is looked up
         self.tests: set[Path] = set()  # the right sides of `in`
         self.calls: list[Call] = []
+        self.discarded: set[int] = set()  # the ids of calls whose value is dropped
         self.returns: list[Any] = []
 
 
@@ -140,6 +141,12 @@ class _Interpreter:
             self.keyword_names = code.co_consts[step.arg or 0]
         elif name in ("CALL", "CALL_KW"):
             self.call(value, has_names=name == "CALL_KW")
+        elif name == "CALL_FUNCTION_EX":
+            self.pop(-1 - change)  # what the stars stand for is not known
+            self.call(0, has_names=False)
+        elif name == "POP_TOP":
+            if isinstance(dropped := self.pop(1)[0], Call):
+                found.discarded.add(id(dropped))
         elif name in ("RETURN_VALUE", "YIELD_VALUE", "RETURN_CONST"):
             self.returns.append(Constant(value) if name == "RETURN_CONST" else self.pop(1)[0])
             self.stack += [None] * (name == "YIELD_VALUE")

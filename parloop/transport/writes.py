@@ -7,6 +7,7 @@ from functools import partial
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, NamedTuple
 
+from parloop.core.errors import name_in_users_code
 from parloop.core.values import ATOMS, is_frame, is_instance
 from parloop.transport.capture import Capture, defaults_of, members_of
 from parloop.transport.definitions import is_mirrored
@@ -173,8 +174,34 @@ class Writes:
                     self._note(result, "carried")
 
     def _note(self, target: _Found, kind: str) -> None:
+        if target.label == "self":  # as when the body is `out.append`
+            target = target._replace(label=name_in_users_code(target.value))
         if not (is_instance(target.value, "numpy", "ndarray") and mapping_under(target.value)):
             self.found.append(Write(target.label, target.value, kind))
+
+
+def changed_input(body: Any, samples: dict[str, Any]) -> str | None:
+    """A parameter that the body writes to, if it calls nothing for the sake of a side effect."""
+    if type(body) is not FunctionType:
+        return None
+    found = effects(body.__code__)
+    for name, sample in samples.items():
+        path = Path(False, name)
+        is_mapped = is_instance(sample, "numpy", "ndarray") and mapping_under(sample)
+        if is_mapped or not (_is_container(sample) or _is_users_object(sample)):
+            continue
+        calls = [call for call in found.calls if call.target and call.target[:2] == path[:2]]
+        changing = [call for call in calls if _is_changed_by(sample, call.name)]
+        is_written = changing or any(store[:2] == path[:2] for store in found.stores)
+        is_written = is_written or (path in found.updates and _is_container(sample))
+        is_used = len(changing) < len(calls) or any(
+            id(call) in found.discarded or call in found.returns
+            for call in found.calls
+            if call not in changing
+        )
+        if is_written and not is_used:
+            return name
+    return None
 
 
 class _Scope(NamedTuple):

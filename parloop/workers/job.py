@@ -12,6 +12,7 @@ from parloop.core.board import ATTEMPT, DEADLINE, POSITION
 from parloop.core.interrupts import interruptible, may_interrupt
 from parloop.core.regroup import Rule
 from parloop.core.values import MISSING
+from parloop.transport.generators import is_generator
 from parloop.workers.random_streams import RandomStreams
 
 Call = Callable[..., Any]
@@ -41,7 +42,7 @@ class Job(NamedTuple):
     @property
     def needs_position(self) -> bool:
         """Whether the function that `open` gives relies on the board's POSITION being current."""
-        return bool(self.streams or self.timeout or self.retries)
+        return bool(self.streams or self.timeout or self.retries or self.setup)
 
     def export_globals(self, exits: ExitStack) -> None:
         for function, name, value in self.globals:
@@ -57,6 +58,8 @@ class Job(NamedTuple):
         call = self.binding.adapt(self.body, extras)
         if self.streams:
             call = _seeded(call, self.streams.starter(seeds_globals), cells)
+        if generators := list(filter(is_generator, extras)):  # seeded alike in every worker
+            call = _seeded(call, RandomStreams.derive(None, generators).starter(), cells)
         if self.timeout:
             call = _Timed(call, self.timeout, cells, exits).call
         if self.retries and self.retries.limit:

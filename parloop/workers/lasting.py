@@ -48,7 +48,7 @@ def main(connection: socket.socket) -> None:
     die_with_caller(None if memory_name else welcome.files[1].descriptor)
     allow_children()
     settings.overriding_variables.update(variables)
-    own_board = Board(memoryview(memory)[index * board.SIZE :][: board.SIZE])
+    own_board = board.nth(memory, index)
     server = _LastingServer(channel, own_board, index, messages[1:])
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])

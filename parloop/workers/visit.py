@@ -7,6 +7,7 @@ from typing import Any
 
 from parloop.core.board import RECALL, Board
 from parloop.core.messages import Chunk, Piece
+from parloop.transport.generators import is_generator
 from parloop.workers.job import Call, Job
 from parloop.workers.runner import Runner, Send
 from parloop.workers.ticker import Ticker
@@ -60,7 +61,7 @@ def _remembering(factory: Callable[[], Any]) -> Callable[[], Any]:
     values: list[Any] = []
 
     def make() -> Any:
-        if not values or hasattr(type(values[0]), "__exit__"):
+        if not values or hasattr(type(values[0]), "__exit__") or is_generator(values[0]):
             values[:] = [factory()]
         return values[0]
 

@@ -8,6 +8,7 @@ import re
 import socket
 import sqlite3
 import threading
+import time
 import warnings
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -84,7 +85,13 @@ def lost_writes():
     def ufunc(i):
         np.add(i, 1, out=array[i])
 
+    @functools.wraps(item)
+    def decorated(*args, **kwargs):
+        return item(*args, **kwargs)
+
     return [
+        ("out", lambda i: out.append(*[i])),
+        ("table", decorated),
         ("out", lambda i: out.append(i)),
         ("out", lambda i: push(out, i)),
         ("out", aliased),
@@ -109,6 +116,36 @@ def lost_writes():
 def test_a_write_that_would_be_lost_is_an_error(backend, name, body):
     with pytest.raises(CaptureError, match=f"`[^`]*{name}.*Return the value.*shared"):
         foreach(range(4)).dopar(body)
+
+
+def test_a_method_as_the_body_is_named_by_its_variable(backend):
+    collected = []
+    with pytest.raises(CaptureError, match="`collected`"):
+        foreach(range(4)).dopar(collected.append)
+
+
+def test_a_body_that_turns_out_to_return_nothing_is_an_error_at_the_end(backend):
+    out = []
+    with pytest.warns(ParloopWarning), pytest.raises(CaptureError, match="`out`"):
+        foreach(range(4)).dopar(lambda i: out.append(i) or time.sleep(0))
+
+
+def test_changing_only_the_input_is_an_error(backend, tmp_path):
+    def fill(record):
+        record["b"] = abs(record["a"])
+
+    def scale(row):
+        row *= 2
+
+    def fill_and_save(record):
+        record["b"] = 1
+        (tmp_path / "saved").write_text(str(record))
+
+    for inputs, body in ([{"a": 1}], fill), (np.ones((2, 2)), scale), ([[]], lambda x: x.append(1)):
+        with pytest.raises(CaptureError, match=r"changes its input `\w+`.*return"):
+            foreach(inputs).dopar(body)
+    foreach([{}]).dopar(fill_and_save)
+    assert (tmp_path / "saved").read_text() == "{'b': 1}"
 
 
 def test_do_writes_as_the_plain_loop_does():

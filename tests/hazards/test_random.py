@@ -82,6 +82,28 @@ def test_one_generator_given_to_every_iteration(backend, many):
     assert draws == loop().do(lambda generator: generator.random())
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: times(20).setup(own=lambda: np.random.default_rng(1)),
+        lambda: foreach(own=np.random.default_rng(1).spawn(2)).combine("c").foreach(j=range(10)),
+        lambda: foreach(j=range(10)).combine("c").foreach(own=np.random.default_rng(1).spawn(2)),
+    ],
+)
+def test_generators_that_several_iterations_get_by_other_ways(backend, make):
+    draws = make().chunksize(3).dopar(lambda own: own.random())
+    assert len(set(draws)) == 20
+    assert draws == make().do(lambda own: own.random())
+
+
+def test_one_generator_inside_every_input(backend):
+    generator = np.random.default_rng(1)
+    pairs = [(i, generator) for i in range(20)]
+    assert len(set(foreach(pairs).chunksize(3).dopar(lambda i, own: own.random()))) == 20
+    with pytest.raises(parloop.CaptureError, match="one random generator to several"):
+        foreach(iter(pairs)).dopar(lambda i, own: own.random())
+
+
 def test_generators_as_inputs_are_left_alone(backend):
     draws = foreach(np.random.default_rng(1).spawn(5)).dopar(lambda own: own.random())
     assert draws == [own.random() for own in np.random.default_rng(1).spawn(5)]

@@ -1,0 +1,78 @@
+"""Where the search for captured objects starts: the body, and some of the inputs."""
+
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any, Final
+
+from parloop.core.binding import Binding, signature_of
+from parloop.core.errors import CaptureError
+from parloop.core.values import ATOMS, is_instance
+from parloop.engine.plan import Plan
+from parloop.transport.capture import MOST_GENERATORS, Capture
+from parloop.transport.generators import global_generator_module, is_generator
+
+_SAMPLES: Final = 32
+
+
+def capture_of(plan: Plan, body: Any) -> Capture:
+    return Capture(_roots(plan, body), _bystanders(plan))
+
+
+def _roots(plan: Plan, body: Any) -> Iterator[tuple[str, Any]]:
+    """An input that several iterations get is as good as captured."""
+    yield "self", body
+    yield from plan.exports.items()
+    for level in plan.levels:
+        for source in level.sources:
+            name, values = source.label.strip("`"), source.values
+            if type(values) is range:
+                continue
+            yield from ((name, value) for value in source.repeated_values())
+            is_listed = type(values) in (list, tuple) and values
+            if len(plan.levels) > 1 and is_listed and is_generator(values[0]):
+                yield name, values
+
+
+def _bystanders(plan: Plan) -> Iterator[Any]:
+    """Inputs may be formulas or functions, which bring captured variables of their own."""
+    yield from plan.setup.values()
+    for level in plan.levels:
+        for source in level.sources:
+            if type(source.values) in (list, tuple):
+                for value in source.values[:_SAMPLES]:
+                    if type(value) in (str, FunctionType):
+                        yield value
+                    elif type(value) not in ATOMS:
+                        yield type(value)
+
+
+def first_inputs(plan: Plan, body: Any, binding: Binding) -> dict[str, Any]:
+    """By parameter, an input that the caller holds on to and so could expect to see changed."""
+    sources = [source.values for level in plan.levels for source in level.sources]
+    held = {
+        number: values[0]
+        for number, values in enumerate(sources)
+        if (type(values) in (list, tuple) or is_instance(values, "numpy", "ndarray"))
+        and len(values)
+        and type(values[0]) not in ATOMS
+    }
+    signature = signature_of(body) if held and binding.unpack is None else None
+    taken = [*zip(signature.positional, binding.positional), *binding.keywords] if signature else ()
+    return {name: held[number] for name, number in taken if number in held}
+
+
+def generators_in_use(capture: Capture) -> list[Any]:
+    """A SciPy distribution holds NumPy's global generator even if only its density is wanted."""
+    generators = [
+        generator
+        for reach, generator in capture.generators
+        if "rvs" in capture.names
+        or not (reach.library_depth and global_generator_module(generator))
+    ]
+    if len(generators) > MOST_GENERATORS:
+        raise CaptureError(
+            f"The body can reach more than {MOST_GENERATORS} random generators, such as "
+            f"`{capture.generators[-1][0].label}`. Give each iteration its own as a variable of "
+            "the loop, foreach(rng=generators), or use .seed(n) and parloop.rng()."
+        )
+    return generators
