@@ -17,6 +17,11 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
 
 
+def pytest_collection_modifyitems(items):
+    """Jupyter's client leaves a thread behind, after which "auto" would no longer fork."""
+    items.sort(key=lambda item: "notebook" in item.nodeid)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

@@ -157,8 +157,16 @@ def test_a_loop_that_was_quick_is_still_shared_when_it_turns_slow(backend):
     assert len(set(run(0.1))) == 2
 
 
-def test_48_workers_all_get_work():
-    assert len(set(times(96).dopar(lambda: (time.sleep(0.2), os.getpid())[1], workers=48))) == 48
+def test_48_workers_run_at_once():
+    arrived = parloop.shared(shape=48)
+
+    def body(i):
+        arrived[i] = 1
+        while not arrived.all():
+            time.sleep(0.02)
+        return os.getpid()
+
+    assert len(set(foreach(range(48)).dopar(body, workers=48))) == 48
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def examples(page):
     return re.sub(r"(?m)^( *)(\S.*?)  # -> (.*)$", r"\1assert (\2) == (\3), \2", code)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples(page, script):
     script(examples(page))
     assert script.errors == ""

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import Final
 
 from parloop.backends.contract import Backend, Pool, Session, Work
@@ -124,7 +125,8 @@ class ImplicitCluster(Backend):
             self._idle.append((crew, time.monotonic()))
             if not self._is_watched:
                 self._is_watched = True
-                OwnThread(self._watch).start()
+                with suppress(RuntimeError):  # the interpreter is shutting down
+                    OwnThread(self._watch).start()
 
     def _watch(self) -> None:
         while self._is_watched:

@@ -5,7 +5,6 @@ import io
 import os
 import socket
 import sys
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Final, NoReturn
@@ -16,7 +15,7 @@ from parloop.backends.cores import detect_cores
 from parloop.backends.local import LocalSession
 from parloop.backends.processes import Link, Poll, child_poll, dismiss
 from parloop.backends.shipment import Shipment
-from parloop.core.errors import BackendError
+from parloop.core.errors import BackendError, warning_filters
 from parloop.transport import libc
 from parloop.transport.channel import Channel
 from parloop.transport.parcel import File, Parcel
@@ -164,7 +163,7 @@ def _nudge(pid: int, core: int, allowed: list[int]) -> None:
 def _fork_quietly() -> int:
     """Python 3.12 and later warn about any other thread, even those known to be harmless."""
     silence = ("ignore", None, DeprecationWarning, None, 0)
-    filters: list[object] = warnings.filters  # type: ignore[assignment]
+    filters = warning_filters()
     filters.insert(0, silence)  # catch_warnings would make "once" warnings show again
     try:
         return os.fork()

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from types import FrameType, TracebackType
+from typing import Any
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -56,6 +57,12 @@ def name_in_users_code(owner: object) -> str:
     names = (*frame.f_code.co_names, *frame.f_code.co_varnames, *frame.f_code.co_cellvars)
     scopes = frame.f_locals, frame.f_globals
     return next((n for n in names for scope in scopes if scope.get(n, names) is owner), "self")
+
+
+def warning_filters() -> list[Any]:
+    """The list in force. On free-threaded Python, `catch_warnings` keeps it in the context."""
+    filters: list[Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)()
+    return filters
 
 
 def warn(message: str) -> None:

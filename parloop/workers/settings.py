@@ -11,7 +11,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, Final, NamedTuple
 
-from parloop.core.errors import TransferError
+from parloop.core.errors import TransferError, warning_filters
 
 
 class Setting(NamedTuple):
@@ -76,7 +76,7 @@ class _Filters(list[Any]):
 
 def _apply_filters(module: Any, filters: list[Any]) -> None:
     warnings.resetwarnings()
-    module.filters[:] = [(*f[:2], _stand_in(*f[2]), *f[3:]) for f in filters]
+    warning_filters()[:] = [(*f[:2], _stand_in(*f[2]), *f[3:]) for f in filters]
 
 
 def _read_levels(logging: Any) -> Any:
@@ -144,7 +144,7 @@ SETTINGS: Final[dict[str, Setting]] = {
     "environment": Setting("os", _read_environment, _apply_environment),
     "working directory": Setting("os", _read_directory, _apply_directory),
     "interpreter settings": Setting("sys", _read_interpreter, _apply_interpreter),
-    "warning filters": Setting("warnings", lambda m: _Filters(m.filters), _apply_filters),
+    "warning filters": Setting("warnings", lambda m: _Filters(warning_filters()), _apply_filters),
     "logging levels": Setting("logging", _read_levels, _apply_levels),
     "locale": Setting(
         "locale", lambda m: m.setlocale(m.LC_ALL), lambda m, name: m.setlocale(m.LC_ALL, name)
@@ -221,7 +221,7 @@ class Settings:
     @contextmanager
     def borrowed(self, wanted: Snapshot) -> Iterator[None]:
         """In a process that is someone else's, and must get its own settings back."""
-        own, filters = portable_snapshot(), warnings.filters[:]
+        own, filters = portable_snapshot(), warning_filters()[:]
         self.wanted = wanted
         try:
             self.apply_before_loading()
@@ -230,7 +230,7 @@ class Settings:
             self.wanted = own
             self.apply_before_loading()
             self.apply_after_loading()
-            self.wanted, warnings.filters[:] = {}, filters  # type: ignore[index]
+            self.wanted, warning_filters()[:] = {}, filters
 
     def apply_before_loading(self) -> None:
         for name in _NAMES[:_BEFORE_LOADING]:

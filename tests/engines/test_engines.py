@@ -69,9 +69,8 @@ def test_a_name_starts_an_engine_on_loopback_and_stops_it(engine, script):
             beta = compute(Logistic(), chunks(np.column_stack([X, y]), count=4))
             hits = lambda: (np.hypot(*rng().random((2, 100_000))) < 1).mean()
             assert abs(4 * times(get_workers()).seed(1).combine("+").dopar(hits) / 2 - np.pi) < 0.02
-        from sklearn.linear_model import LogisticRegression
-        expected = LogisticRegression(C=np.inf, fit_intercept=False, tol=1e-9).fit(X, y).coef_[0]
-        assert np.allclose(beta, expected, atol=1e-4)
+        from statsmodels.api import Logit
+        assert np.allclose(beta, Logit(y, X).fit(disp=False).params, atol=1e-6)
         for _ in range(100):
             if not (left := [p.name() for p in family() if "mpiexec" not in p.name()]): break
             time.sleep(0.1)

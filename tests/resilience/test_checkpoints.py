@@ -206,7 +206,7 @@ def sql(statement):
         (sql("PRAGMA application_id = 0"), "not a parloop checkpoint"),
         (sql("PRAGMA user_version = 99"), "format 99.*Upgrade"),
         (lambda path: os.truncate(path, path.stat().st_size // 2), "corrupt"),
-        (lambda path: path.write_bytes(path.read_bytes().replace(b"zzzz", b"zyzz", 1)), "corrupt"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"zzzz", b"zyzz")), "corrupt"),
         (sql("DROP TABLE about"), "corrupt"),
     ],
 )
