@@ -157,6 +157,16 @@ def test_a_loop_that_was_quick_is_still_shared_when_it_turns_slow(backend):
     assert len(set(run(0.1))) == 2
 
 
+def test_inputs_that_are_slow_to_load_are_not_passed_to_and_fro():
+    class Slow:
+        def __reduce__(self):
+            return time.sleep, (0.01,)
+
+    for size in range(9, 30, 4):
+        results = foreach([Slow() for _ in range(size)]).dopar(lambda _: 0, backend="cluster")
+        assert results == [0] * size
+
+
 def test_48_workers_run_at_once():
     arrived = parloop.shared(shape=48)
 

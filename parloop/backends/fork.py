@@ -67,8 +67,7 @@ class ForkSession(LocalSession):
             for worker in range(1 if work.starts_alone else needed):
                 boards[worker].reset()
                 self.links[worker] = self._fork(partial(self._inheritance.serve, worker))
-                if needed > 1 and not work.starts_alone:
-                    _nudge(self._link(worker).pid, cores[worker % len(cores)], cores)
+                _nudge(self._link(worker).pid, cores[worker % len(cores)], cores)
                 if is_cautious and not worker and (reason := fork_safety.doubts_after_fork()):
                     self.kill(worker)
                     raise UnsafeToFork(reason)

@@ -4,8 +4,8 @@ from collections import deque
 from time import perf_counter
 
 from parloop.backends import Session
-from parloop.core.board import POSITION, RECALL, SETTLE_SECONDS
-from parloop.core.messages import IDLE, STARTING, Chunk
+from parloop.core.board import POSITION, REACHED, RECALL, SETTLE_SECONDS
+from parloop.core.messages import BETWEEN, Chunk
 from parloop.engine.backlog import Backlog
 from parloop.engine.sizing import Sizer
 
@@ -72,7 +72,9 @@ class Balancer:
         if board is None:
             return 0
         position, count = board.cells[POSITION], 0
-        if position in (STARTING, IDLE):
+        # Before its first iteration, or a chunk that is slow to load would go to and fro for ever.
+        has_begun = position == BETWEEN and board.cells[REACHED] > queue[0].start
+        if position < 0 and not has_begun:
             return 0
         for chunk in reversed(queue):
             if chunk.start <= position < chunk.stop:

@@ -25,6 +25,7 @@ class Sizer:
         self._reduces = reduces
         self._seconds: float | None = None  # for each iteration, as last seen
         self._largest = 0
+        self._loading = 0.0  # which is paid again for what is taken back
         self._result_bytes = 0.0
         self._input_bytes = 0.0
         self._overhead = 0.0  # of a chunk, however short
@@ -36,7 +37,7 @@ class Sizer:
     @property
     def patience(self) -> float:
         """How long a worker should idle before it is worth taking work from another."""
-        return 0.001 + self._overhead
+        return 0.001 + self._overhead + self._loading
 
     def note_inputs(self, count: int, size: int) -> None:
         self._input_bytes = size / count
@@ -49,6 +50,7 @@ class Sizer:
             return
         self._seconds = report.seconds / count + 1e-8
         self._largest = max(self._largest, count)
+        self._loading = report.loading
         as_they_are = sum(stop - start for start, stop, kind, _ in report.pieces if kind is RESULTS)
         if self._reduces and 2 * as_they_are < count:
             # The caller pays about as much again to unpickle a total, and then to add it.

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from time import perf_counter
 from typing import Any, Final
 
@@ -28,6 +29,9 @@ _UNWATCHED_SECONDS: Final = 1.5e-6
 _HAS_GIL: Final = getattr(sys, "_is_gil_enabled", lambda: True)()
 _REPORT_SECONDS: Final = 0.03
 _REPORT_SECONDS_FOR_TOTALS: Final = 0.4
+_REPORT_SECONDS_WHEN_BOUNDED: Final = 0.01
+_ROWS_PER_LOOK: Final = 8
+_SLOWDOWN: Final = 10
 _REPORT_BYTES: Final = 2 << 20
 _BOUNDED_CHUNK_BYTES: Final = 16 << 20
 _FEW_NUMBERS: Final = 16  # cheaper to send than to total
@@ -51,7 +55,12 @@ class Runner:
         self._results: list[Any] = []
         self._bookkeeping = threading.Lock()  # free only while the body runs
         self._never_twice = job.retries is not None and job.retries.limit == 0
+        self._minds_size = job.is_bounded and job.rule is None
+        self._has_slowed = False
+        self._pace = float("inf")  # seconds for each iteration of the last slice
         self._interval = _REPORT_SECONDS_FOR_TOTALS if job.rule else _REPORT_SECONDS
+        if self._minds_size:
+            self._interval = _REPORT_SECONDS_WHEN_BOUNDED
         self._step = 1
         self._is_quick = False
         self._unwatched: Iterator[Any] | None = None
@@ -72,13 +81,8 @@ class Runner:
                         break
                     if job.is_bounded and self._sent > _BOUNDED_CHUNK_BYTES:
                         break
-                    was_short = self._step > 1
                     seconds = self._run_slice()
-                    # Iterations that have suddenly become slow may have become large too.
-                    is_surprise = was_short and seconds > 8 * _SLICE_SECONDS and not job.rule
-                    if self._position < chunk.stop and (
-                        is_surprise or self._is_report_due(seconds)
-                    ):
+                    if self._position < chunk.stop and self._is_report_due(seconds):
                         self._report(last=False)
             finally:
                 self._ticker.action = None
@@ -94,6 +98,8 @@ class Runner:
         if self._is_quick and stop - start > 4 and not self._chunk.is_suspect:
             self._unwatched, cells[REACHED] = rows, stop
         is_watched = self._unwatched is None
+        if self._minds_size and stop - start > _ROWS_PER_LOOK:
+            rows = chain.from_iterable(self._until_slow(rows, stop - start))
         began = perf_counter()
         self._bookkeeping.release()
         try:
@@ -118,15 +124,30 @@ class Runner:
             self._fail(failure[0])
         elif self._position < stop and not cells[1]:
             raise ParloopError("An input became shorter while the loop was running.")
-        is_quick = seconds < _UNWATCHED_SECONDS * (self._position - start)
-        self._is_quick = is_quick and _HAS_GIL and not job.needs_position
-        if folds_objects or self._never_twice:
-            self._step = 1
-        else:
-            fits = (self._position - start) * _SLICE_SECONDS / (seconds + 1e-7)
-            fits = min(fits, 8 * step, _REPORT_BYTES / (self._bytes_per_result + 1))
-            self._step = 1 << int(fits).bit_length() >> 1 or 1
+        self._plan_next_slice(self._position - start, seconds, bool(folds_objects))
         return seconds
+
+    def _plan_next_slice(self, count: int, seconds: float, one_by_one: bool) -> None:
+        pace = (seconds + 1e-7) / (count or 1)
+        self._is_quick = pace < _UNWATCHED_SECONDS and _HAS_GIL and not self._job.needs_position
+        if self._minds_size and pace > max(_SLOWDOWN * self._pace, _SLICE_SECONDS / 10):
+            self._has_slowed = True
+        self._pace = pace
+        fits = min(
+            _SLICE_SECONDS / pace, 8 * self._step, _REPORT_BYTES / (self._bytes_per_result + 1)
+        )
+        self._step = 1 if one_by_one or self._never_twice else 1 << int(fits).bit_length() >> 1 or 1
+
+    def _until_slow(self, rows: Iterator[Any], count: int) -> Iterator[Iterator[Any]]:
+        """Results cannot suddenly become large without taking time, so time bounds their bytes."""
+        allowance = max(_SLOWDOWN * _ROWS_PER_LOOK * self._pace, _SLICE_SECONDS / 2)
+        now = perf_counter()
+        for _ in range(0, count, _ROWS_PER_LOOK):
+            earlier, now = now, perf_counter()
+            if now - earlier > allowance:
+                self._board.flags[PAUSE] = self._has_slowed = True
+                return
+            yield islice(rows, _ROWS_PER_LOOK)
 
     def _gather(self, values: list[Any]) -> None:
         start, stop = self._position, self._position + len(values)
@@ -160,7 +181,12 @@ class Runner:
     def _is_report_due(self, slice_seconds: float) -> bool:
         """Looks one slice ahead, so that no result waits behind a slow iteration."""
         held = self._position - self._reported
-        if not held or self._never_twice or held * self._bytes_per_result > _REPORT_BYTES:
+        if (
+            not held
+            or self._never_twice
+            or self._has_slowed
+            or held * self._bytes_per_result > _REPORT_BYTES
+        ):
             return held > 0
         return perf_counter() + slice_seconds - self._reported_at > self._interval
 
@@ -169,7 +195,10 @@ class Runner:
         size = self._send(self._reported, self._position, pieces, last, self._seconds)
         count = self._position - self._reported
         as_they_are = sum(stop - start for start, stop, kind, _ in pieces if kind is RESULTS)
-        self._bytes_per_result = size / count if 2 * as_they_are >= count > 0 else 0.0
+        if count:
+            self._bytes_per_result = size / count if 2 * as_they_are >= count else 0.0
+        if self._has_slowed:  # then the last few results may be all of the size
+            self._bytes_per_result, self._has_slowed, self._step = size / _ROWS_PER_LOOK, False, 1
         self._sent += size
         self._reported, self._reported_at, self._seconds = self._position, perf_counter(), 0.0
 
