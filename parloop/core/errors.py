@@ -61,7 +61,8 @@ def name_in_users_code(owner: object) -> str:
 
 def warning_filters() -> list[Any]:
     """The list in force. On free-threaded Python, `catch_warnings` keeps it in the context."""
-    filters: list[Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)()
+    get: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)
+    filters: list[Any] = get()
     return filters
 
 
