@@ -43,7 +43,8 @@ class Contestant:
 
 
 def same(result, expected):
-    if isinstance(expected, float | np.ndarray):
+    is_floats = isinstance(expected, list) and isinstance(expected[0], float)
+    if is_floats or isinstance(expected, float | np.ndarray):
         return np.allclose(result, expected, rtol=1e-9, atol=0)
     if isinstance(expected, list) and isinstance(expected[0], np.ndarray):
         return len(result) == len(expected) and all(map(np.array_equal, result, expected))

@@ -25,7 +25,8 @@ def take_turns(benchmark, request, workload):
     names = ["plain", "parloop", "cluster", *request.config.getoption("peers").split(",")]
     with ExitStack() as stack:
         contestants = {n: stack.enter_context(closing(Contestant(n, workload))) for n in names}
-        times = {name: [] for name in names}
+        # A first run of many seconds needs no warming up, and no second.
+        times = {n: [c.warm_up_seconds] * (c.warm_up_seconds > 5) for n, c in contestants.items()}
 
         def one_turn_each():
             for name, contestant in contestants.items():

@@ -36,6 +36,7 @@ class Session(ABC):
     name: str
     size: int
     reason = ""  # why the backend that was asked for handed over to this one
+    inherits_tables = False  # so that a chunk of them costs nothing to hand out or take back
     depth = 2  # how many chunks a worker may hold
     latency = 0.0  # seconds that a chunk's round trip costs beyond pickling
 

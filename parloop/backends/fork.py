@@ -43,6 +43,7 @@ class Fork(Backend):
 
 class ForkSession(LocalSession):
     name = "fork"
+    inherits_tables = True
 
     def __init__(self, work: Work, workers: int, is_cautious: bool) -> None:
         if reason := fork_safety.hopeless() or (is_cautious and fork_safety.doubts_before_fork()):
@@ -61,13 +62,13 @@ class ForkSession(LocalSession):
             native_threads.capping_variables(cap, os.environ),
         )
         self._template: Link | None = None
-        cores = sorted(os.sched_getaffinity(0), key=libc.current_core().__eq__)
+        self._cores = sorted(os.sched_getaffinity(0), key=libc.current_core().__eq__)
         try:
-            # All at once: reading the inputs may start threads, or change what the body sees.
-            for worker in range(1 if work.starts_alone else needed):
+            # Reading inputs may start threads, or change what the body sees, so then all fork now.
+            # Otherwise the first worker is at work while the others are being forked.
+            for worker in range(1 if work.is_indexed and not work.is_streamed else needed):
                 boards[worker].reset()
-                self.links[worker] = self._fork(partial(self._inheritance.serve, worker))
-                _nudge(self._link(worker).pid, cores[worker % len(cores)], cores)
+                self.links[worker] = self._fork_worker(worker)
                 if is_cautious and not worker and (reason := fork_safety.doubts_after_fork()):
                     self.kill(worker)
                     raise UnsafeToFork(reason)
@@ -82,7 +83,7 @@ class ForkSession(LocalSession):
         if self._template is None:
             if reason := fork_safety.hopeless():
                 raise UnsafeToFork(reason)
-            return self._fork(partial(self._inheritance.serve, worker))
+            return self._fork_worker(worker)
         with processes.launching:
             link = Link()
             files = [File(os.dup(link.far_socket.fileno())), *link.far_lifeline]
@@ -94,6 +95,11 @@ class ForkSession(LocalSession):
 
     def release(self) -> None:
         dismiss([link for link in self.links if link], wait=False, parent=self._template)
+
+    def _fork_worker(self, worker: int) -> Link:
+        link = self._fork(partial(self._inheritance.serve, worker))
+        _nudge(link.pid, self._cores[worker % len(self._cores)], self._cores)
+        return link
 
     def _fork(self, serve: Callable[[socket.socket, int], NoReturn]) -> Link:
         for console in sys.stdout, sys.stderr:  # or the child would write their contents again

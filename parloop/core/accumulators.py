@@ -51,6 +51,20 @@ def flatten(runs: Runs) -> list[Any]:
     return results
 
 
+class AsList(Accumulator):
+    """The default. It grows as results arrive, while workers are still busy with the rest."""
+
+    def __init__(self, init: Any) -> None:
+        self._results: list[Any] = []
+
+    def add(self, piece: Piece) -> None:
+        self._results += piece[3]
+        self.unfolded = len(self._results)
+
+    def result(self) -> Any:
+        return self._results
+
+
 class Batches(Accumulator):
     """R's protocol: no call has more than ``limit`` arguments, the accumulator included."""
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import reduce
 from itertools import groupby
-from operator import add
+from operator import add, countOf
 from typing import Any, Final
 
 from parloop.core.messages import RESULTS
@@ -27,7 +27,9 @@ class _Builtin(Rule):
     def runs(self, values: list[Any]) -> Iterable[tuple[Hashable, list[Any]]]:
         if len(values) == 1:
             return [(self.kind(values[0]), values)]
-        types = set(map(type, values))
+        first = type(values[0])
+        is_uniform = countOf(map(type, values), first) == len(values)
+        types = {first} if is_uniform else set(map(type, values))
         if all(map(self._is_number, types)):
             return [(NUMBERS, values)]
         numpy = sys.modules.get("numpy")

@@ -5,7 +5,16 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, Final, NamedTuple
 
-from parloop.core.accumulators import Accumulator, Batches, Collect, Fold, Runs, SumFold, flatten
+from parloop.core.accumulators import (
+    Accumulator,
+    AsList,
+    Batches,
+    Collect,
+    Fold,
+    Runs,
+    SumFold,
+    flatten,
+)
 from parloop.core.arithmetic import LEAF, Extreme, builtin_rule
 from parloop.core.binding import signature_of
 from parloop.core.regroup import Associative, Rule
@@ -43,7 +52,7 @@ class Combiner(NamedTuple):
         return self.accumulator(deepcopy(self.init))
 
 
-AS_LIST: Final = Combiner(partial(Collect, flatten), keeps_results=True)
+AS_LIST: Final = Combiner(AsList, keeps_results=True)
 
 
 def combiner(how: Any, init: Any, associative: bool) -> Combiner:

@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any
 
-from parloop.core.accumulators import Accumulator
+from parloop.core.accumulators import Accumulator, AsList
 from parloop.core.errors import warn
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import FAILED, RESULTS, Piece
@@ -57,6 +58,10 @@ class Collector:
         self.keeps_results = not is_streamed and all(lv.combiner.keeps_results for lv in levels)
         self._unfolded: deque[Piece] = deque()
         self._unfolded_count = 0
+        self._is_flat_list = (
+            len(levels) == 1 and not levels[0].final and type(self._accumulators[0]) is AsList
+        )
+        self._stretches: list[range] = []
         self.first_failure: Failure | None = None  # of those that stop the loop
 
     def accept(self, pieces: Iterable[Piece], rows_of: RowsOf) -> None:
@@ -122,6 +127,8 @@ class Collector:
 
         found = by_index(self._ordering.held())
         given = by_index(self._unfolded)
+        if self._is_flat_list:
+            given = dict(zip(chain.from_iterable(self._stretches), self._accumulators[0].result()))
         folded = 0 if self.keeps_results else len(given) - self._accumulators[-1].unfolded
         found |= given
         for index in list(given)[: max(folded, 0)]:
@@ -143,6 +150,10 @@ class Collector:
     def _add(self, piece: Piece) -> None:
         accumulator, unfolded = self._accumulators[-1], self._unfolded
         self._is_begun = True
+        if self._is_flat_list:  # the list itself is the record, and the piece can be freed
+            self._stretches.append(range(piece[0], piece[1]))
+            accumulator.add(piece)
+            return
         unfolded.append(piece)
         self._unfolded_count += piece[1] - piece[0]
         accumulator.add(piece)

@@ -27,7 +27,12 @@ class Dispatcher:
         self._session = session
         self._queues: list[deque[Chunk]] = [deque() for _ in range(session.size)]
         self._backlog = Backlog(state.feed, state.sift if state.checkpoint else None)
-        self._sizer = Sizer(session.size, session.latency, state.job.rule is not None)
+        job = state.job
+        is_free = session.inherits_tables and state.feed.is_indexed
+        must_keep_close = job.is_awaited or (job.is_bounded and job.rule is None)
+        self._sizer = Sizer(
+            session.size, session.latency, job.rule is not None, is_free and not must_keep_close
+        )
         self._balancer = Balancer(session, self._queues, self._backlog, self._sizer)
         self._recovery = Recovery(state.job, session.explain_failed_start)
         self._window = Window(session.size, state.is_streamed) if state.job.is_bounded else None

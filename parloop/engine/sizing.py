@@ -19,7 +19,8 @@ _GROWTH: Final = 64
 
 
 class Sizer:
-    def __init__(self, workers: int, latency: float, reduces: bool) -> None:
+    def __init__(self, workers: int, latency: float, reduces: bool, may_start_large: bool) -> None:
+        self._may_start_large = may_start_large
         self._workers = workers
         self._latency = latency
         self._reduces = reduces
@@ -62,7 +63,12 @@ class Sizer:
         """``takers`` is the number of workers that the remaining iterations are shared among."""
         share = _MOST_ROWS_READ if remaining is None else -(-remaining // takers)
         if self._seconds is None:
-            return min(share, _FIRST_CHUNK) if remaining is not None else 1
+            first = share // (2 if self._reduces else 8) if self._may_start_large else 0
+            return (
+                self._rounded(start, max(min(share, _FIRST_CHUNK), first), remaining)
+                if remaining
+                else 1
+            )
         duration = min(_WORK_PER_OVERHEAD * self._overhead, _LONGEST_CHUNK_SECONDS)
         duration = max(
             duration,
@@ -79,8 +85,12 @@ class Sizer:
                 _CHUNK_BYTES / (self._input_bytes + self._result_bytes + 1),
             )
         )
-        size = max(1, size if is_indexed else min(size, _MOST_ROWS_READ))
+        return self._rounded(
+            start, max(1, size if is_indexed else min(size, _MOST_ROWS_READ)), remaining
+        )
+
+    def _rounded(self, start: int, size: int, remaining: int | None) -> int:
+        """A chunk that ends on a round number leaves few loose ends in the tree of sums."""
         if self._reduces and (remaining is None or size < remaining):
-            # A chunk that ends on a round number leaves few loose ends in the tree of sums.
             size -= (start + size) % (1 << size.bit_length() - 1)
         return size

@@ -57,12 +57,17 @@ def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parc
 
 
 def compact(values: Any) -> Any:
-    """Many strings or flat rows pickle several times as fast by way of marshal."""
-    if (
-        type(values) not in (list, tuple)
-        or len(values) < 256
-        or type(values[0]) not in (str, tuple)
-    ):
+    """Many strings, flat rows or long integers pickle several times as fast by way of marshal."""
+    if type(values) not in (list, tuple) or len(values) < 256:
+        return values
+    if type(values[0]) is int and abs(values[0]) >= 2**31:
+        try:
+            # marshal refuses all but built-in types and buffers, and no buffer adds up to an int.
+            data = marshal.dumps(values, 2)
+            return definitions.Lazy(marshal.loads, data) if type(sum(values)) is int else values
+        except Exception:
+            return values
+    if type(values[0]) not in (str, tuple):
         return values
     types = set(map(type, values))
     if types == {tuple}:
