@@ -5,7 +5,6 @@ import os
 import pickle
 import signal
 import sys
-import weakref
 from collections.abc import Callable
 from functools import cache
 from typing import Final
@@ -16,12 +15,13 @@ from parloop.backends.cores import detect_cores
 from parloop.backends.local import LocalSession
 from parloop.backends.processes import Link, dismiss
 from parloop.backends.shipment import Shipment
+from parloop.core.garbage import Living
 from parloop.transport.parcel import Parcel
 from parloop.workers import server
 from parloop.workers.native_threads import capping_variables
 from parloop.workers.settings import Snapshot, take_snapshot
 
-_crews: Final["weakref.WeakSet[Crew]"] = weakref.WeakSet()
+_crews: Final["Living[Crew]"] = Living()
 
 
 class Crew:
@@ -116,7 +116,7 @@ def _stop_crews_at_exit() -> None:
 
 
 def _stop_crews() -> None:
-    for crew in list(_crews):
+    for crew in _crews.members():
         crew.stop()
 
 

@@ -6,12 +6,12 @@ import socket
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from typing import Final
 
 from parloop.core import board
 from parloop.core.board import Board
+from parloop.core.garbage import Living
 from parloop.core.threads import OwnThread
 from parloop.transport.channel import Channel
 from parloop.transport.parcel import CAN_PASS_FILES, File
@@ -24,7 +24,7 @@ Poll = Callable[[], int | None]  # the exit code (a signal's is negative), or No
 
 # Held from a link's creation to its worker's start, so that no other worker inherits its far end.
 launching = threading.RLock()
-_links: "weakref.WeakSet[Link]" = weakref.WeakSet()
+_links: "Living[Link]" = Living()
 
 
 class Link:
@@ -142,11 +142,11 @@ def describe_exit(code: int | None) -> str:
 
 def _forget_in_child() -> None:
     """Any forked child that kept these open would keep workers alive after their caller."""
-    global launching
+    global launching, _links
     launching = threading.RLock()
-    for link in list(_links):
+    for link in _links.members():
         link.close()
-    _links.clear()
+    _links = Living()
 
 
 if sys.platform != "win32":

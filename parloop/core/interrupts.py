@@ -7,6 +7,7 @@ that nobody knows of. Functions are marked rather than wrapped, so that no instr
 
 import _signal  # type: ignore[import-not-found]  # its wrapper takes 5 % of a small loop
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from types import CodeType, FrameType
@@ -35,7 +36,10 @@ def may_interrupt(frame: FrameType | None) -> bool:
 
 
 class DeferredCtrlC:
-    """Holds back a Ctrl-C that meets an uninterruptible function until `deliver` is called."""
+    """Holds back a Ctrl-C that meets an uninterruptible function until `deliver` is called.
+
+    One that meets a finaliser, which no exception can leave, is delivered again in the same way.
+    """
 
     def __init__(self) -> None:
         self._previous: Any = None
@@ -43,6 +47,7 @@ class DeferredCtrlC:
 
     def __enter__(self) -> None:
         if threading.current_thread() is threading.main_thread():
+            self._report_unraisable, sys.unraisablehook = sys.unraisablehook, self._catch_lost
             self._previous = _signal.signal(signal.SIGINT, self._handle)
             if not callable(self._previous):
                 self._restore()
@@ -63,6 +68,15 @@ class DeferredCtrlC:
     def _restore(self) -> None:
         _signal.signal(signal.SIGINT, _signal.SIG_DFL if self._previous is None else self._previous)
         self._previous = None
+        if sys.unraisablehook == self._catch_lost:
+            sys.unraisablehook = self._report_unraisable
+
+    @uninterruptible
+    def _catch_lost(self, unraisable: Any) -> None:
+        if unraisable.exc_type is KeyboardInterrupt:
+            self._pending = True
+        else:
+            self._report_unraisable(unraisable)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self._pending = True

@@ -3,40 +3,36 @@
 import ctypes
 import mmap
 import os
-import weakref
 from typing import Final
+
+from parloop.core.garbage import Living
 
 _libc: Final = ctypes.CDLL(None if os.name == "posix" else "ucrtbase", use_errno=True)
 if os.name == "posix":
     _libc.mmap.restype = ctypes.c_ssize_t
     _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
-    _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 _fflush: Final = _libc.fflush
 _mallopt: Final = getattr(_libc, "mallopt", None)  # these two are glibc's
 _malloc_trim: Final = getattr(_libc, "malloc_trim", None)
 _M_TRIM_THRESHOLD: Final = -1
 _M_MMAP_THRESHOLD: Final = -3
+_MAP_FIXED: Final = 0x10  # on Linux, macOS and the BSDs
 
-# One array type for every size: ctypes would otherwise build and keep a class for each.
-_Memory: Final = ctypes.c_char * (1 << (8 * ctypes.sizeof(ctypes.c_void_p) - 2))
-mapped_addresses: Final[set[int]] = set()
+mappings: Final[Living[mmap.mmap]] = Living()
 
 
 def map_privately(descriptor: int, size: int) -> memoryview:
-    """A writable copy-on-write view of a file. Unlike ``mmap.mmap``, it holds no descriptor."""
+    """A writable copy-on-write view of a file, which holds no descriptor as ``mmap.mmap`` would.
+
+    The file takes the place of anonymous memory, whose owner unmaps it without any Python code.
+    """
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     protection = mmap.PROT_READ | mmap.PROT_WRITE
-    address = _libc.mmap(None, size, protection, mmap.MAP_PRIVATE, descriptor, 0)
-    if address == -1:
+    if _libc.mmap(address, size, protection, mmap.MAP_PRIVATE | _MAP_FIXED, descriptor, 0) == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    memory = _Memory.from_address(address)
-    mapped_addresses.add(address)
-    weakref.finalize(memory, _unmap, address, size).atexit = False
-    return memoryview(memory).cast("B")[:size]
-
-
-def _unmap(address: int, size: int) -> None:
-    mapped_addresses.discard(address)
-    _libc.munmap(address, size)
+    mappings.add(memory)
+    return memoryview(memory)
 
 
 def current_core() -> int:

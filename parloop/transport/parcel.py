@@ -6,6 +6,8 @@ not depend on the size of /dev/shm.
 
 import os
 from collections.abc import Sequence
+from functools import partial
+from operator import attrgetter
 from typing import Final
 
 from parloop.transport import libc
@@ -20,13 +22,12 @@ _MOST_MAPPINGS: Final = 30_000  # Linux allows a process 65,530
 class File:
     """A descriptor that is closed when the last reference to it goes."""
 
-    __slots__ = ("descriptor",)
+    __slots__ = ("_close", "descriptor")
+    __del__ = property(attrgetter("_close"))  # no Python code: see `core.garbage`
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-
-    def __del__(self, close: object = os.close) -> None:  # at exit, `os` may be gone first
-        close(self.descriptor)  # type: ignore[operator]
+        self._close = partial(os.close, descriptor)
 
 
 def nameless_file() -> File:
@@ -73,7 +74,7 @@ class Parcel:
             return self.data, []
         offsets = _offsets(self.sizes)
         memory = libc.map_privately(self.files[-1].descriptor, offsets[-1] + self.sizes[-1])
-        if len(libc.mapped_addresses) > _MOST_MAPPINGS:
+        if len(libc.mappings) > _MOST_MAPPINGS:
             memory = memoryview(bytearray(memory))
         buffers = [memory[offset : offset + size] for offset, size in zip(offsets, self.sizes)]
         return self.data or buffers.pop(), buffers

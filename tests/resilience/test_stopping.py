@@ -1,8 +1,10 @@
 """Timeouts, retries, failures, Ctrl-C and a caller that is killed."""
 
+import gc
 import itertools
 import os
 import signal
+import sys
 import time
 import traceback
 from contextlib import contextmanager
@@ -182,3 +184,29 @@ def test_the_callers_own_sigint_handler_stays(backend):
         assert signal.getsignal(signal.SIGINT) is handler
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+def test_a_ctrl_c_that_meets_a_finaliser_still_stops_the_loop(backend):
+    class Unlucky:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    def fold(total, value):
+        if value == 3:
+            Unlucky()
+        return total
+
+    hook = sys.unraisablehook
+    with pytest.raises(KeyboardInterrupt):
+        foreach(range(2000)).combine(fold).dopar(lambda i: time.sleep(0.005) or i)
+    assert (last_run().finished < 2000, sys.unraisablehook) == (True, hook)
+
+
+def test_freeing_large_results_and_shared_arrays_runs_no_code_that_could_lose_a_ctrl_c(backend):
+    data = [shared(shape=9), *foreach(range(4)).dopar(lambda i: np.full(100_000, i))]
+    gc.collect()
+    calls = []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+    del data
+    sys.setprofile(None)
+    assert calls == []
