@@ -13,7 +13,7 @@ from parloop.backends.contract import Backend, Pool, Session, Work
 from parloop.backends.crew import Crew, CrewSession, Lease
 from parloop.core.errors import BackendError
 from parloop.core.interrupts import interruptible
-from parloop.core.threads import OwnThread
+from parloop.core.threads import start_thread
 from parloop.transport.parcel import Parcel
 
 IDLE_SECONDS = 300.0
@@ -126,7 +126,7 @@ class ImplicitCluster(Backend):
             if not self._is_watched:
                 self._is_watched = True
                 with suppress(RuntimeError):  # the interpreter is shutting down
-                    OwnThread(self._watch).start()
+                    start_thread(self._watch)
 
     def _watch(self) -> None:
         while self._is_watched:

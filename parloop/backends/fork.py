@@ -21,7 +21,6 @@ from parloop.transport.channel import Channel
 from parloop.transport.parcel import File, Parcel
 from parloop.workers import native_threads
 from parloop.workers.forked import Inheritance
-from parloop.workers.lifeline import die_with_caller
 
 _LAUNCH: Final = 0
 _POLL: Final = 1
@@ -73,7 +72,7 @@ class ForkSession(LocalSession):
                     self.kill(worker)
                     raise UnsafeToFork(reason)
             if work.is_streamed:
-                self._template = self._fork(self._serve_as_template)
+                self._template = self._fork(self._serve_as_template, workers)
                 self._template.channel.socket.setblocking(True)
         except BaseException:
             self.release()
@@ -97,11 +96,9 @@ class ForkSession(LocalSession):
         dismiss([link for link in self.links if link], wait=False, parent=self._template)
 
     def _fork_worker(self, worker: int) -> Link:
-        link = self._fork(partial(self._inheritance.serve, worker))
-        _nudge(link.pid, self._cores[worker % len(self._cores)], self._cores)
-        return link
+        return self._fork(partial(self._inheritance.serve, worker), worker)
 
-    def _fork(self, serve: Callable[[socket.socket, int], NoReturn]) -> Link:
+    def _fork(self, serve: Callable[[socket.socket], NoReturn], number: int) -> Link:
         for console in sys.stdout, sys.stderr:  # or the child would write their contents again
             if type(console) is io.TextIOWrapper and not console.closed:
                 console.flush()
@@ -111,7 +108,8 @@ class ForkSession(LocalSession):
             link = Link()
             pid = _fork_quietly()
             if pid == 0:
-                serve(link.far_socket, link.far_lifeline[0].descriptor)
+                serve(link.far_socket)
+            _nudge(pid, self._cores[number % len(self._cores)], self._cores)
             link.connect(pid, child_poll(pid))
         return link
 
@@ -127,14 +125,13 @@ class ForkSession(LocalSession):
             return None if request == _LAUNCH else 1
         return replies[0].second if replies[0].first else None
 
-    def _serve_as_template(self, connection: socket.socket, lifeline: int) -> NoReturn:
+    def _serve_as_template(self, connection: socket.socket) -> NoReturn:
         """Fork replacements from the state that the loop began in.
 
         A stream's consumer runs in the caller, and may have changed anything by then.
         """
         try:
             gc.freeze()
-            die_with_caller(lifeline)
             channel = Channel(connection)
             polls: dict[int, Poll] = {}
             while True:
@@ -146,10 +143,8 @@ class ForkSession(LocalSession):
                         polls[answer] = child_poll(answer)
                         parcel.files = ()
                     else:
-                        far_socket, far_lifeline = (file.descriptor for file in parcel.files)
-                        self._inheritance.serve(
-                            subject, socket.socket(fileno=far_socket), far_lifeline
-                        )
+                        far_socket = socket.socket(fileno=parcel.files[0].descriptor)
+                        self._inheritance.serve(subject, far_socket)
                     channel.post(request, first=answer is not None, second=answer or 0)
                     channel.flush()
         finally:

@@ -11,7 +11,7 @@ import threading
 import time
 from typing import Final
 
-from parloop.core.threads import OwnThread
+from parloop.core import threads
 from parloop.core.values import library_of
 
 _HARMLESS_PYTHON_THREADS: Final = frozenset({"ipykernel", "IPython", "tqdm"})
@@ -54,13 +54,13 @@ def doubts_before_fork() -> str | None:
 def doubts_after_fork() -> str | None:
     """Only now can native threads be counted: OpenBLAS, which is safe, has just ended its own."""
     global _known_native_thread
-    for pause in 0.0002, 0.001, 0.005, 0:  # a thread that has ended stays listed for a moment
+    for pause in 0.0002, 0.001, 0.005, 0.02, 0:  # a thread is listed as it starts and ends, too
         tasks = os.listdir("/proc/self/task")
-        python_threads = {str(thread.native_id) for thread in threading.enumerate()}
+        known = {*threads.native_ids, *(thread.native_id for thread in threading.enumerate())}
         strangers = [
             (task, name)
             for task in tasks
-            if task not in python_threads
+            if int(task) not in known
             and (name := _thread_name(task)) is not None
             and not name.startswith(_HARMLESS_NATIVE_THREADS)
         ]
@@ -76,7 +76,7 @@ def _blame(name: str) -> str:
 
 
 def _is_harmless(thread: threading.Thread) -> bool:
-    if isinstance(thread, OwnThread) or library_of(type(thread)) in _HARMLESS_PYTHON_THREADS:
+    if library_of(type(thread)) in _HARMLESS_PYTHON_THREADS:
         return True
     # Two of the kernel's are plain threads, and only their target tells whose they are.
     target = getattr(thread, "_target", None)

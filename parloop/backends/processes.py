@@ -12,13 +12,14 @@ from typing import Final
 from parloop.core import board
 from parloop.core.board import Board
 from parloop.core.garbage import Living
-from parloop.core.threads import OwnThread
+from parloop.core.threads import start_errand
 from parloop.transport.channel import Channel
 from parloop.transport.parcel import CAN_PASS_FILES, File
 from parloop.transport.shared import Segment
+from parloop.workers.lifeline import tie
 
 _EXIT_SECONDS: Final = 1.0
-_HEAD_START_SECONDS: Final = 0.0003  # for the caller, whose core a worker that wakes would take
+_HEAD_START_SECONDS: Final = 0.0003  # for the caller, which would have to share the GIL
 _MOST_WORKERS: Final = 2048
 Poll = Callable[[], int | None]  # the exit code (a signal's is negative), or None while it runs
 
@@ -28,7 +29,7 @@ _links: "Living[Link]" = Living()
 
 
 class Link:
-    """A connection to a worker, and a pipe whose closing kills it: see `worker.lifeline`."""
+    """A connection to a worker, and a pipe whose closing kills it: see `workers.lifeline`."""
 
     pid: int
     poll: Poll
@@ -46,6 +47,9 @@ class Link:
     def connect(self, pid: int, poll: Poll) -> None:
         self.pid, self.poll = pid, poll
         self.far_socket.close()
+        for end in self.far_lifeline:
+            tie(end.descriptor, pid)
+        _give_way_to_caller(pid)
         self.far_lifeline = []
 
     def signal(self, number: int) -> None:
@@ -79,6 +83,18 @@ class Link:
         return describe_exit(code)
 
 
+def _give_way_to_caller(pid: int) -> None:
+    """A worker that wakes would take the caller's core while it has others to serve.
+
+    As a batch process it waits its turn, and has the same share of the processors as before.
+    """
+    try:
+        if sys.platform == "linux" and os.sched_getscheduler(pid) == os.SCHED_OTHER:
+            os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))
+    except OSError:
+        pass
+
+
 def new_boards(count: int) -> tuple[Segment, list[Board]]:
     if count > _MOST_WORKERS:
         raise ValueError(f"One machine can have {_MOST_WORKERS} workers at most, not {count}.")
@@ -110,11 +126,7 @@ def dismiss(links: list[Link], wait: bool, parent: Link | None = None) -> None:
     if wait:
         _reap(links, parent)
     elif links or parent:
-        # Not a daemon: a script that ends here still lets its workers end their own children.
-        try:
-            OwnThread(_reap, links, parent, _HEAD_START_SECONDS, daemon=False).start()
-        except RuntimeError:  # the interpreter is shutting down
-            _reap(links, parent)
+        start_errand(_reap, links, parent, _HEAD_START_SECONDS)
 
 
 def _reap(links: list[Link], parent: Link | None, pause: float = 0) -> None:

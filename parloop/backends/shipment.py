@@ -12,11 +12,12 @@ from parloop.core.messages import Chunk, Event, Fatal, Report
 from parloop.core.values import ATOMS, brief, is_instance, name_range
 from parloop.transport.capture import Variable, members_of
 from parloop.transport.channel import EMPTY, MOST_FILES
+from parloop.transport.compaction import compact
 from parloop.transport.definitions import is_mirrored
 from parloop.transport.ledger import Ledger
 from parloop.transport.modules import is_importable, is_users_module, module_of
 from parloop.transport.parcel import Parcel
-from parloop.transport.pickling import To, compact, pack, pickling_error, unpack
+from parloop.transport.pickling import To, pack, pickling_error, unpack
 
 
 class Shipment:

@@ -1,17 +1,18 @@
 """What "+", "min" and "max" may regroup without changing the left fold's value or type."""
 
 import sys
+import weakref
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import reduce
 from itertools import groupby
-from operator import add, countOf
+from operator import add
 from typing import Any, Final
 
 from parloop.core.messages import RESULTS
 from parloop.core.regroup import Rule
-from parloop.core.values import MISSING, is_instance
+from parloop.core.values import MISSING, is_instance, types_in
 
 NUMBERS: Final = "numbers"
 _COUNTS: Final = "counts"
@@ -27,9 +28,7 @@ class _Builtin(Rule):
     def runs(self, values: list[Any]) -> Iterable[tuple[Hashable, list[Any]]]:
         if len(values) == 1:
             return [(self.kind(values[0]), values)]
-        first = type(values[0])
-        is_uniform = countOf(map(type, values), first) == len(values)
-        types = {first} if is_uniform else set(map(type, values))
+        types = types_in(values)
         if all(map(self._is_number, types)):
             return [(NUMBERS, values)]
         numpy = sys.modules.get("numpy")
@@ -90,9 +89,9 @@ class Sum(_Builtin):
             wide = {"f": float, "c": complex}.get(dtype.kind, int)
             return sum(map(int, values)) if wide is int else _add_numbers(list(map(wide, values)))
         if self.is_exact(kind):
-            return self.absorb(kind, values[0].astype("int64"), values[1:])
+            return self.absorb(kind, _own_first(values, "int64"), values[1:])
         if len(values) == 1:
-            return values[0].astype("float64" if dtype.kind == "f" else "complex128")
+            return _own_first(values, "float64" if dtype.kind == "f" else "complex128")
         half = len(values) // 2
         return self.absorb(kind, self.total(kind, values[:half]), values[half:])
 
@@ -114,9 +113,11 @@ class Sum(_Builtin):
             return self.absorb(kind, left, right)
         if type(left) is list and type(right) is list and len(left) + len(right) <= LEAF:
             return _add_numbers(left + right)
-        left = _settled(left)
-        left += _settled(right)
-        return left
+        if kind == NUMBERS or kind[1] is None:
+            return _settled(left) + _settled(right)
+        # A total from a worker is mapped, and each page that is written to would be copied first.
+        out = left if left.flags.owndata else right if right.flags.owndata else None
+        return sys.modules["numpy"].add(left, right, out=out)
 
     def operands(self, kind: Any, total: Any, accumulator: Any) -> list[Any]:
         total = _settled(total)
@@ -136,6 +137,18 @@ class Sum(_Builtin):
         if dtype.kind in "iu":
             return [numpy.uint64(total % 2**64).astype(dtype)]  # wraps, as the left fold does
         return [dtype.type(total)]
+
+
+def _own_first(arrays: list[Any], dtype: str) -> Any:
+    """The first array, to add to. Like NumPy with its temporaries, copy only what others can see."""
+    is_alone = _references(arrays) == _references([object()])
+    first = arrays[0]
+    is_own = first.flags.owndata and first.flags.writeable and not weakref.getweakrefcount(first)
+    return first.astype(dtype, copy=not (is_alone and is_own))
+
+
+def _references(values: list[Any]) -> int:
+    return sys.getrefcount(values[0])
 
 
 def _add_numbers(values: list[Any]) -> Any:

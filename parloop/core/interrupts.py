@@ -5,16 +5,21 @@ that nobody knows of. Functions are marked rather than wrapped, so that no instr
 "safe" and "unsafe": a handler looks up the stack, and the nearest marked function decides.
 """
 
-import _signal  # type: ignore[import-not-found]  # its wrapper takes 5 % of a small loop
+import _signal  # type: ignore[import-not-found]
 import signal
 import sys
 import threading
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _marks: dict[CodeType, bool] = {}
+
+# The wrappers in `signal` convert to and from enums, which takes 5 % of a small loop.
+set_handler: Callable[[int, Any], Any] = _signal.signal
+get_handler: Callable[[int], Any] = _signal.getsignal
+DEFAULT_HANDLER: Final = _signal.SIG_DFL
 
 
 def interruptible(function: _Function) -> _Function:
@@ -48,7 +53,7 @@ class DeferredCtrlC:
     def __enter__(self) -> None:
         if threading.current_thread() is threading.main_thread():
             self._report_unraisable, sys.unraisablehook = sys.unraisablehook, self._catch_lost
-            self._previous = _signal.signal(signal.SIGINT, self._handle)
+            self._previous = set_handler(signal.SIGINT, self._handle)
             if not callable(self._previous):
                 self._restore()
 
@@ -66,7 +71,7 @@ class DeferredCtrlC:
             self._previous(signal.SIGINT, None)
 
     def _restore(self) -> None:
-        _signal.signal(signal.SIGINT, _signal.SIG_DFL if self._previous is None else self._previous)
+        set_handler(signal.SIGINT, DEFAULT_HANDLER if self._previous is None else self._previous)
         self._previous = None
         if sys.unraisablehook == self._catch_lost:
             sys.unraisablehook = self._report_unraisable

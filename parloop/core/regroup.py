@@ -29,7 +29,7 @@ class Rule(ABC):
 
     @abstractmethod
     def merge(self, kind: Any, left: Any, right: Any) -> Any:
-        """Join two totals. ``left`` may be changed."""
+        """Join two totals. Either may be changed."""
 
     def absorb(self, kind: Any, total: Any, values: list[Any]) -> Any:
         return self.merge(kind, total, self.total(kind, values))

@@ -89,7 +89,8 @@ class Dispatcher:
                     self._balancer.resume(worker)
                 elif worker in self._balancer.recalled:
                     continue
-                sharing = len(queues) if self._sizer.has_estimate else len(takers) - number
+                # Shares shrink toward the end, and allow for what the queues hold already.
+                sharing = len(queues) * depths if self._sizer.has_estimate else len(takers) - number
                 if not (size := self._next_size(sharing)):
                     break
                 if not (chunk := self._backlog.take(size, is_exact=not is_automatic)):

@@ -4,7 +4,8 @@ import gc
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from itertools import count, repeat, tee
+from functools import partial
+from itertools import chain, count, groupby, repeat, tee
 from operator import length_hint
 from types import GeneratorType
 from typing import Any, Final
@@ -194,28 +195,24 @@ def _is_stable(values: Any) -> bool:
 
 def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
     """Copy each item as it comes: an iterator may reuse one buffer, or end a group it gave out."""
-    atom = None
     generators: deque[Any] = deque(maxlen=64)  # the latest
-    for value in values:
-        if type(value) is atom:
-            yield value
-        else:
-            atom = type(value) if type(value) in ATOMS else None
-            yield _snapshot(label, value, generators)
+    snapshot = partial(_snapshot, label, generators)
+    runs = groupby(values, type)  # so that strings and numbers pass through compiled code alone
+    return chain.from_iterable(run if cls in ATOMS else map(snapshot, run) for cls, run in runs)
 
 
-def _snapshot(label: str, value: Any, generators: deque[Any]) -> Any:
+def _snapshot(label: str, generators: deque[Any], value: Any) -> Any:
     cls = type(value)
     if cls in ATOMS:
         return value
     if cls is tuple or cls is list:
         if ATOMS.issuperset(map(type, value)):
             return value[:]
-        return cls([_snapshot(label, item, generators) for item in value])
+        return cls([_snapshot(label, generators, item) for item in value])
     if cls is dict:
         if ATOMS.issuperset(map(type, value.values())):
             return value.copy()
-        return {key: _snapshot(label, item, generators) for key, item in value.items()}
+        return {key: _snapshot(label, generators, item) for key, item in value.items()}
     if cls is GROUP_OF_GROUPBY:
         return iter(list(snapshots(label, value)))
     if is_generator(value):

@@ -1,7 +1,6 @@
 """`benchmark`, the replication timer of R's rbenchmark."""
 
 import os
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import itemgetter
@@ -9,7 +8,7 @@ from time import perf_counter
 from typing import Any, Final
 
 from parloop.core.errors import require_callable, require_count
-from parloop.core.threads import OwnThread
+from parloop.core.threads import finish_errands
 from parloop.timing import plots
 from parloop.timing.table import Timings
 
@@ -105,9 +104,7 @@ def _children_cpu() -> tuple[float, float]:
     """Of those that have ended and, which the system leaves out, of those that last."""
     import psutil
 
-    for thread in threading.enumerate():
-        if isinstance(thread, OwnThread) and not thread.daemon:
-            thread.join()  # it is about to move forked workers from the one sum to the other
+    finish_errands()  # one may be about to move forked workers from the one sum to the other
     user, system = os.times()[2:4]
     for child in psutil.Process().children(recursive=True):
         try:

@@ -16,7 +16,7 @@ CAN_PASS_FILES: Final = os.name == "posix"
 LARGE_BUFFER: Final = 128 << 10
 _LARGE_PICKLE: Final = 4 << 20
 _ALIGNMENT: Final = 64
-_MOST_MAPPINGS: Final = 30_000  # Linux allows a process 65,530
+_MOST_MAPPINGS: Final = 15_000  # Linux allows a process 65,530 regions, and each may take three
 
 
 class File:
@@ -57,7 +57,9 @@ class Parcel:
             return cls(data, (), files)
         file = nameless_file()
         sizes = [buffer.nbytes for buffer in buffers]
-        for buffer, offset in zip(buffers, _offsets(sizes)):
+        offsets = _offsets(sizes)
+        libc.use_huge_pages(file.descriptor, offsets[-1] + sizes[-1])
+        for buffer, offset in zip(buffers, offsets):
             written = 0
             while written < buffer.nbytes:  # one call writes 2 GB at most
                 part = buffer[written : written + (1 << 28)]

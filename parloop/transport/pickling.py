@@ -3,13 +3,12 @@
 import enum
 import functools
 import io
-import marshal
 import pickle
 import sys
 import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
-from itertools import chain, groupby
+from itertools import groupby
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
@@ -25,7 +24,6 @@ from parloop.transport.parcel import CAN_PASS_FILES, LARGE_BUFFER, File, Parcel
 from parloop.transport.shared import mapping_under
 
 GROUP_OF_GROUPBY: Final = type(next(groupby([0]))[1])
-_MARSHAL_KEEPS: Final = ATOMS - {range}
 CACHED_FUNCTION: Final = type(functools.cache(len))
 
 
@@ -54,30 +52,6 @@ def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parc
         ledger.sent_globals |= pickler.definitions.sent_globals
     data = pickler.stream.getvalue()
     return Parcel(data) if in_one_piece else Parcel.of(data, buffers, pickler.files)
-
-
-def compact(values: Any) -> Any:
-    """Many strings, flat rows or long integers pickle several times as fast by way of marshal."""
-    if type(values) not in (list, tuple) or len(values) < 256:
-        return values
-    if type(values[0]) is int and abs(values[0]) >= 2**31:
-        try:
-            # marshal refuses all but built-in types and buffers, and no buffer adds up to an int.
-            data = marshal.dumps(values, 2)
-            return definitions.Lazy(marshal.loads, data) if type(sum(values)) is int else values
-        except Exception:
-            return values
-    if type(values[0]) not in (str, tuple):
-        return values
-    types = set(map(type, values))
-    if types == {tuple}:
-        types = set(map(type, chain.from_iterable(values)))
-    if not types <= _MARSHAL_KEEPS:
-        return values
-    try:
-        return definitions.Lazy(marshal.loads, marshal.dumps(values))
-    except ValueError:  # a string of more than 2 GB
-        return values
 
 
 def unpack(parcel: Parcel, ledger: Ledger) -> Any:

@@ -14,7 +14,6 @@ from parloop.transport.ledger import Ledger
 from parloop.workers import identity, native_threads
 from parloop.workers.inheritance import disown_descriptors, disown_signals
 from parloop.workers.job import Job
-from parloop.workers.lifeline import die_with_caller
 from parloop.workers.random_streams import reseed_globals
 from parloop.workers.server import Server
 
@@ -26,24 +25,24 @@ class Inheritance(NamedTuple):
     tables: Sequence[Any]
     ledger: Ledger
     boards: list[Board]
-    pools: list[Any]
+    pools: list[native_threads.Pool]
     thread_cap: int
     variables: dict[str, str]
 
     @uninterruptible
-    def serve(self, index: int, connection: socket.socket, lifeline: int) -> NoReturn:
+    def serve(self, index: int, connection: socket.socket) -> NoReturn:
         """Never returns, since the stack below belongs to the caller's program."""
         try:
             gc.freeze()  # a collection would copy every inherited page, and run its finalisers
-            die_with_caller(lifeline)
-            server = Server(Channel(connection), self.boards[index])
-            server.job, server.tables, server.ledger = self.job, self.tables, self.ledger
+            server = Server(Channel(connection), self.boards[index], self.ledger)
+            server.job, server.tables = self.job, self.tables
             server.relay.take_over_display(start_shell=False)
             disown_descriptors(keep=(connection.fileno(),))
             disown_signals()
-            os.environ.update(self.variables)
+            for name, value in self.variables.items():
+                os.environ[name] = value
             native_threads.cap_after_fork(self.pools, self.thread_cap)
-            reseed_globals()
+            reseed_globals(("numpy.random",))  # Python has seen to its own
             identity.become(identity.Worker(index, len(self.boards), {}))
             server.serve()
         except BaseException:

@@ -16,7 +16,7 @@ from typing import Any, Final, NamedTuple
 
 from parloop.core.errors import BackendError
 from parloop.core.messages import Chunk, Piece
-from parloop.core.threads import OwnThread
+from parloop.core.threads import start_thread
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack, unpack
@@ -169,7 +169,7 @@ class _Host:
         self._last_seen[loop] = time.monotonic()
         if not self._is_watched:
             self._is_watched = True
-            OwnThread(self._watch).start()
+            start_thread(self._watch)
 
     def _watch(self) -> None:
         while True:

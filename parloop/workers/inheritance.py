@@ -1,11 +1,13 @@
 """Undoing what a forked worker must not share with its caller."""
 
+import _socket
 import os
 import signal
-import socket
 import stat
 import sys
 from collections.abc import Collection
+
+from parloop.core.interrupts import DEFAULT_HANDLER, get_handler, set_handler
 
 if sys.platform == "linux":
     import fcntl
@@ -17,7 +19,7 @@ def disown_descriptors(keep: Collection[int]) -> None:
     A connection is replaced by one whose peer has hung up, rather than closed: a pool then sees
     that it was dropped and makes a new one, and no other file can take over its number.
     """
-    dead, peer = socket.socketpair()
+    dead, peer = _socket.socketpair()
     peer.close()
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         if descriptor <= 2 or descriptor in keep or descriptor == dead.fileno():
@@ -52,5 +54,5 @@ def disown_signals() -> None:
     """The caller's handlers would run the caller's clean-up."""
     signal.set_wakeup_fd(-1)
     for number in signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD:
-        if callable(signal.getsignal(number)):
-            signal.signal(number, signal.SIG_DFL)
+        if callable(get_handler(number)):
+            set_handler(number, DEFAULT_HANDLER)

@@ -21,9 +21,8 @@ from parloop.transport.ledger import Ledger
 from parloop.transport.modules import is_users_module
 from parloop.transport.pickling import unpack
 from parloop.transport.shared import Segment
-from parloop.workers import identity, settings
+from parloop.workers import identity, lifeline, settings
 from parloop.workers.job import Job
-from parloop.workers.lifeline import die_with_caller
 from parloop.workers.random_streams import reseed_globals
 from parloop.workers.server import JOB, SETTINGS, STORE, Server
 
@@ -45,7 +44,7 @@ def main(connection: socket.socket) -> None:
     _, index, count, welcome, _ = messages[0]
     memory_name, variables = pickle.loads(welcome.data)
     memory = Segment.open(count * board.SIZE, memory_name or welcome.files[0])
-    die_with_caller(None if memory_name else welcome.files[1].descriptor)
+    lifeline.watch(None if memory_name else welcome.files[1].descriptor)
     allow_children()
     settings.overriding_variables.update(variables)
     own_board = board.nth(memory, index)
@@ -63,7 +62,7 @@ def allow_children() -> None:
 
 class _LastingServer(Server):
     def __init__(self, channel: Channel, board: Board, index: int, early: list[Message]) -> None:
-        super().__init__(channel, board)
+        super().__init__(channel, board, Ledger(is_forked=False))
         self._index = index
         self._early = early
         self._store: dict[str, object] = {}

@@ -5,26 +5,28 @@ import signal
 import sys
 import time
 
-from parloop.core.threads import OwnThread
+from parloop.core.threads import start_thread
 
 if sys.platform == "linux":
     import fcntl
 
 
-def die_with_caller(lifeline: int | None) -> None:
-    """``lifeline`` is a pipe whose other end only the caller holds."""
-    if sys.platform == "linux" and lifeline is not None:
-        # The kernel itself sends the signal when the pipe closes, so this works during a C call
-        # that holds the GIL. PDEATHSIG would fire as soon as the thread that forked had ended.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+def tie(lifeline: int, pid: int) -> None:
+    """Have Linux kill a worker as soon as the other end of this pipe is closed.
+
+    That works during a C call that holds the GIL. PDEATHSIG would fire as soon as the thread that
+    forked had ended. Should the caller die before this call, the worker has no work yet, and exits.
+    """
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, pid)
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
-        try:
-            os.read(lifeline, 1)
-        except BlockingIOError:
-            return
-        os._exit(1)
-    OwnThread(_watch, lifeline).start()
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def watch(lifeline: int | None) -> None:
+    """In a worker, where `tie` can do nothing. Only the caller holds the pipe's other end."""
+    if sys.platform != "linux":
+        start_thread(_watch, lifeline)
 
 
 def _watch(lifeline: int | None) -> None:

@@ -4,7 +4,7 @@ import ctypes
 import sys
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 _VARIABLES: Final = (
     "OMP_NUM_THREADS",
@@ -31,13 +31,18 @@ def capping_variables(cap: int, environment: Mapping[str, str]) -> dict[str, str
     }
 
 
-def loaded_pools() -> list[Any]:
-    """threadpoolctl's controllers, on Linux. Libraries come with imports, which prompt a rescan."""
+class Pool(NamedTuple):
+    controller: Any  # threadpoolctl's
+    count: ctypes.c_int | None  # OpenBLAS's own variable
+
+
+def loaded_pools() -> list[Pool]:
+    """On Linux. Libraries come with imports, which prompt a rescan."""
     return _scan(len(sys.modules))
 
 
 @lru_cache(maxsize=1)
-def _scan(module_count: int) -> list[Any]:
+def _scan(module_count: int) -> list[Pool]:
     with open("/proc/self/maps", "rb") as file:
         libraries = file.read()
     # Importing threadpoolctl would be a quarter of a small script's time.
@@ -45,24 +50,27 @@ def _scan(module_count: int) -> list[Any]:
         return []
     from threadpoolctl import ThreadpoolController
 
-    controllers: list[Any] = ThreadpoolController().lib_controllers
-    return controllers
+    return [Pool(found, _count_of(found)) for found in ThreadpoolController().lib_controllers]
 
 
-def pause_openmp(pools: list[Any]) -> None:
+def _count_of(controller: Any) -> ctypes.c_int | None:
+    """OpenBLAS's public setter would first restart all of its threads, which then spin on a core."""
+    is_plain = controller.internal_api == "openblas" and controller.threading_layer == "pthreads"
+    if is_plain and hasattr(controller.dynlib, "blas_cpu_number"):
+        return ctypes.c_int.in_dll(controller.dynlib, "blas_cpu_number")
+    return None
+
+
+def pause_openmp(pools: list[Pool]) -> None:
     """End GNU OpenMP's idle threads: a forked child would wait for them for ever."""
-    for pool in pools:
-        if pool.prefix == "libgomp" and hasattr(pool.dynlib, "omp_pause_resource_all"):
-            pool.dynlib.omp_pause_resource_all(1)
+    for controller, _ in pools:
+        if controller.prefix == "libgomp" and hasattr(controller.dynlib, "omp_pause_resource_all"):
+            controller.dynlib.omp_pause_resource_all(1)
 
 
-def cap_after_fork(pools: list[Any], cap: int) -> None:
-    for pool in pools:
-        if (pool.get_num_threads() or 0) <= cap:
-            continue
-        is_plain_openblas = pool.internal_api == "openblas" and pool.threading_layer == "pthreads"
-        if is_plain_openblas and hasattr(pool.dynlib, "blas_cpu_number"):
-            # The public setter would first restart all of its threads, which then spin on a core.
-            ctypes.c_int.in_dll(pool.dynlib, "blas_cpu_number").value = cap
-        else:
-            pool.set_num_threads(cap)
+def cap_after_fork(pools: list[Pool], cap: int) -> None:
+    for controller, count in pools:
+        if count is not None:
+            count.value = min(count.value, cap)
+        elif (controller.get_num_threads() or 0) > cap:
+            controller.set_num_threads(cap)

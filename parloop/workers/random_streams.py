@@ -36,10 +36,10 @@ def forget_iteration() -> None:
     _current.key = _current.generator = None
 
 
-def reseed_globals() -> None:
+def reseed_globals(modules: Iterable[str] = GLOBAL_GENERATOR_MODULES) -> None:
     """Part company with the process that this one was forked from, or with an earlier loop."""
     forget_iteration()
-    for module in GLOBAL_GENERATOR_MODULES:
+    for module in modules:
         if module in sys.modules:
             _seeder(global_generator(module))(os.urandom(32))
 

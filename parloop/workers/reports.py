@@ -6,9 +6,10 @@ from typing import Any
 from parloop.core.errors import TransferError
 from parloop.core.messages import FAILED, RESULTS, Piece
 from parloop.core.values import brief, name_range
+from parloop.transport.compaction import compact
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
-from parloop.transport.pickling import To, compact, pack, pickling_error
+from parloop.transport.pickling import To, pack, pickling_error
 
 
 def pack_report(

@@ -30,9 +30,12 @@ _HAS_GIL: Final = getattr(sys, "_is_gil_enabled", lambda: True)()
 _REPORT_SECONDS: Final = 0.03
 _REPORT_SECONDS_FOR_TOTALS: Final = 0.4
 _REPORT_SECONDS_WHEN_BOUNDED: Final = 0.01
+_FIRST_REPORT_SECONDS: Final = 0.002  # it tells both sides how large the results are
 _ROWS_PER_LOOK: Final = 8
+_FEW_ROWS: Final = 8  # not worth starting the ticker's thread for
 _SLOWDOWN: Final = 10
 _REPORT_BYTES: Final = 2 << 20
+_REPORT_RESULTS: Final = 1 << 14  # so many are still in the processor's cache
 _BOUNDED_CHUNK_BYTES: Final = 16 << 20
 _FEW_NUMBERS: Final = 16  # cheaper to send than to total
 
@@ -65,6 +68,7 @@ class Runner:
         self._is_quick = False
         self._unwatched: Iterator[Any] | None = None
         self._bytes_per_result = 0.0
+        self._has_reported = False
         self._failed_at: int | None = None
 
     def run(self, chunk: Chunk) -> None:
@@ -91,11 +95,11 @@ class Runner:
     def _run_slice(self) -> float:
         job, cells, step, start = self._job, self._board.cells, self._step, self._position
         stop = min(self._chunk.stop, start + step - start % step)  # aligned with the tree of sums
-        if stop - start > 4 or (job.is_awaited and len(self._chunk) > 1):
+        if stop - start > _FEW_ROWS or (job.is_awaited and len(self._chunk) > 1):
             self._ticker.start(self._tick)
         rows, width, results = iter(self._chunk.rows(start, stop)), job.binding.width, self._results
         self._board.flags[PAUSE] = 0
-        if self._is_quick and stop - start > 4 and not self._chunk.is_suspect:
+        if self._is_quick and stop - start > _FEW_ROWS and not self._chunk.is_suspect:
             self._unwatched, cells[REACHED] = rows, stop
         is_watched = self._unwatched is None
         if self._minds_size and stop - start > _ROWS_PER_LOOK:
@@ -188,7 +192,11 @@ class Runner:
             or held * self._bytes_per_result > _REPORT_BYTES
         ):
             return held > 0
-        return perf_counter() + slice_seconds - self._reported_at > self._interval
+        waited = perf_counter() + slice_seconds - self._reported_at
+        if self._job.rule is None and held >= _REPORT_RESULTS:
+            return True
+        is_first = self._job.rule is None and not self._has_reported
+        return waited > (_FIRST_REPORT_SECONDS if is_first else self._interval)
 
     def _report(self, last: bool) -> None:
         pieces = self._regrouper.take()
@@ -200,6 +208,7 @@ class Runner:
         if self._has_slowed:  # then the last few results may be all of the size
             self._bytes_per_result, self._has_slowed, self._step = size / _ROWS_PER_LOOK, False, 1
         self._sent += size
+        self._has_reported = True
         self._reported, self._reported_at, self._seconds = self._position, perf_counter(), 0.0
 
     def _tick(self) -> None:

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any, Final
 
 from parloop.core.board import ABORT, POSITION, REACHED, Board
-from parloop.core.interrupts import may_interrupt, uninterruptible
+from parloop.core.interrupts import may_interrupt, set_handler, uninterruptible
 from parloop.core.messages import BETWEEN, IDLE, STARTING, Chunk, Piece
 from parloop.transport import libc
 from parloop.transport.channel import EMPTY, Channel, Message
@@ -40,13 +40,12 @@ ENDED: Final = 8
 
 class Server:
     job: Job
-    ledger: Ledger
     tables: Sequence[Any] = ()
 
-    def __init__(self, channel: Channel, board: Board) -> None:
+    def __init__(self, channel: Channel, board: Board, ledger: Ledger) -> None:
         self.channel = channel
         self.board = board
-        self.ledger = Ledger(is_forked=False)
+        self.ledger = ledger
         self._pid = os.getpid()
         self._sending = threading.RLock()
         self._exits = ExitStack()
@@ -56,8 +55,8 @@ class Server:
         self._was_cancelled = False
         self._loading = 0.0
         self.relay = Relay(self._send_output)
-        signal.signal(signal.SIGINT, self._cancel)
-        libc.reuse_freed_memory()
+        set_handler(signal.SIGINT, self._cancel)
+        libc.prepare_heap()
 
     @uninterruptible
     def serve(self) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from parloop.core.threads import OwnThread
+from parloop.core.threads import start_thread
 
 _SECONDS: Final = 0.01
 _IDLE_TICKS: Final = 100
@@ -24,7 +24,7 @@ class Ticker:
             self.action = action
             if not self._is_running:
                 self._is_running = True
-                OwnThread(self._run).start()
+                start_thread(self._run)
 
     def _run(self) -> None:
         idle = 0

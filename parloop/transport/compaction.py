@@ -1,0 +1,49 @@
+"""Long lists of plain values, in forms that are packed and unpacked faster than by pickle."""
+
+import marshal
+from array import array
+from itertools import chain
+from typing import Any, Final
+
+from parloop.core.values import ATOMS, types_in
+from parloop.transport.definitions import Lazy
+
+_FEWEST: Final = 256
+_SAMPLE: Final = 32
+_SHORT_TEXT: Final = 100
+_MARSHAL_KEEPS: Final = ATOMS - {range}
+
+
+def compact(values: Any) -> Any:
+    """Something that unpickles as these values."""
+    if type(values) not in (list, tuple) or len(values) < _FEWEST:
+        return values
+    first = values[0]
+    is_long_integer = type(first) is int and abs(first) >= 2**31  # pickle is quick with the others
+    if not is_long_integer and type(first) not in (str, tuple):
+        return values
+    types = types_in(values)
+    try:
+        if types == {int} and first > 0:
+            return Lazy(_integers, array("Q", values).tobytes())
+        if types == {str} and _are_short_and_distinct(values[:_SAMPLE]):
+            text = "\0".join(values)
+            if text.isascii() and text.count("\0") == len(values) - 1:
+                return Lazy(str.split, text, "\0")
+    except OverflowError:
+        pass
+    if types == {tuple}:
+        types = set(map(type, chain.from_iterable(values)))
+    try:
+        return Lazy(marshal.loads, marshal.dumps(values)) if types <= _MARSHAL_KEEPS else values
+    except ValueError:  # a string of more than 2 GB
+        return values
+
+
+def _are_short_and_distinct(texts: list[str]) -> bool:
+    """marshal sends a repeated label once, and it stays one object."""
+    return max(map(len, texts)) < _SHORT_TEXT and len(set(map(id, texts))) == len(texts)
+
+
+def _integers(data: bytes) -> list[int]:
+    return array("Q", data).tolist()
