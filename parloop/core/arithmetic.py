@@ -140,7 +140,7 @@ class Sum(_Builtin):
 
 
 def _own_first(arrays: list[Any], dtype: str) -> Any:
-    """The first array, to add to. Like NumPy with its temporaries, copy only what others can see."""
+    """The first array, to add to. As in NumPy's expressions, a temporary need not be copied."""
     is_alone = _references(arrays) == _references([object()])
     first = arrays[0]
     is_own = first.flags.owndata and first.flags.writeable and not weakref.getweakrefcount(first)

@@ -34,13 +34,19 @@ class Backlog:
         if chunk:
             heappush(self._returned, (chunk.start, chunk))
 
-    def take(self, size: int, is_exact: bool) -> Chunk | None:
-        """None if all that was read was empty or already done."""
+    def take(self, size: int, sharing: int | None = None) -> Chunk | None:
+        """None if all that was read was empty or already done.
+
+        Only if it is known how many workers are ``sharing`` the rest, the chunk may be smaller.
+        """
         if not self._returned:
-            chunk = self._feed.read(max(size, self._skipped), is_exact)
-            if self._sift is None:
+            feed = self._feed
+            chunk = feed.read(max(size, self._skipped), is_exact=sharing is None)
+            if sharing and feed.count is None and feed.is_finished:  # only now is its end known
+                size = -(-len(chunk) // sharing)
+            elif self._sift is None:
                 return chunk or None
-            for part in self._sift(chunk):
+            for part in self._sift(chunk) if self._sift else [chunk]:
                 self.put(part)
             # Finished work is passed over in ever larger steps.
             self._skipped = 0 if self._returned else min(2 * len(chunk), 4096)

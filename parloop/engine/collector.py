@@ -81,6 +81,7 @@ class Collector:
     def combine(self) -> None:
         """Hand on whatever is ready."""
         piece = None  # held back for one step, in case that it is the whole of an inner loop
+        is_nested = len(self._accumulators) > 1
         for step in self._ordering.release():
             if isinstance(step, int):
                 self._end_inner_loop(step, piece)
@@ -88,7 +89,7 @@ class Collector:
             elif step[2] != FAILED:
                 if piece:
                     self._add(piece)
-                if len(self._accumulators) > 1:
+                if is_nested:
                     piece = step
                 else:
                     self._add(step)
@@ -166,20 +167,21 @@ class Collector:
 
     def _end_inner_loop(self, depth: int, piece: Piece | None) -> None:
         level = self._plan.levels[depth]
-        is_innermost = depth == len(self._accumulators) - 1
-        result = MISSING
         if piece and piece[2] is RESULTS and not self._is_begun and level.final is None:
             result = level.combiner.at_once(piece[3])
-            if result is not MISSING and self.keeps_results:
-                self._unfolded.append(piece)
-        if result is MISSING:
-            if piece:
-                self._add(piece)
-            if not is_innermost:
-                self._pass_up()
-            result = self._result_of(depth)
-            self._accumulators[depth] = level.combiner.start()
-            self._counts[depth], self._is_begun = 0, False
+            if result is not MISSING:
+                if self.keeps_results:
+                    self._unfolded.append(piece)
+                self._inner_results.append(result)
+                return
+        is_innermost = depth == len(self._accumulators) - 1
+        if piece:
+            self._add(piece)
+        if not is_innermost:
+            self._pass_up()
+        result = self._result_of(depth)
+        self._accumulators[depth] = level.combiner.start()
+        self._counts[depth], self._is_begun = 0, False
         if is_innermost:
             self._inner_results.append(result)
         else:

@@ -27,12 +27,7 @@ class Dispatcher:
         self._session = session
         self._queues: list[deque[Chunk]] = [deque() for _ in range(session.size)]
         self._backlog = Backlog(state.feed, state.sift if state.checkpoint else None)
-        job = state.job
-        is_free = session.inherits_tables and state.feed.is_indexed
-        must_keep_close = job.is_awaited or (job.is_bounded and job.rule is None)
-        self._sizer = Sizer(
-            session.size, session.latency, job.rule is not None, is_free and not must_keep_close
-        )
+        self._sizer = Sizer(session, state.job, state.feed.is_indexed)
         self._balancer = Balancer(session, self._queues, self._backlog, self._sizer)
         self._recovery = Recovery(state.job, session.explain_failed_start)
         self._window = Window(session.size, state.is_streamed) if state.job.is_bounded else None
@@ -74,7 +69,7 @@ class Dispatcher:
         """Fill the queues, and give the seconds until they should be looked at again."""
         state, queues = self._state, self._queues
         if state.plan.is_pinned:
-            while self._backlog and (own := self._backlog.take(1, is_exact=True)):
+            while self._backlog and (own := self._backlog.take(1)):
                 self._submit(own.start, own)
             return _WAIT_SECONDS
         is_automatic = state.plan.chunksize is None
@@ -93,7 +88,7 @@ class Dispatcher:
                 sharing = len(queues) * depths if self._sizer.has_estimate else len(takers) - number
                 if not (size := self._next_size(sharing)):
                     break
-                if not (chunk := self._backlog.take(size, is_exact=not is_automatic)):
+                if not (chunk := self._backlog.take(size, sharing if is_automatic else None)):
                     return 0.0
                 self._submit(worker, chunk)
         if is_automatic and not state.collector.first_failure:
@@ -103,9 +98,7 @@ class Dispatcher:
 
     def _next_size(self, takers: int) -> int:
         state, start = self._state, self._backlog.start
-        size = state.plan.chunksize or self._sizer.size(
-            start, self._backlog.remaining, takers, state.feed.is_indexed
-        )
+        size = state.plan.chunksize or self._sizer.size(start, self._backlog.remaining, takers)
         if self._starts_alone:
             size, self._starts_alone = state.feed.count or 1, False
         if state.is_streamed and not (state.plan.chunksize or self._sizer.has_estimate):

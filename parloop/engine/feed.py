@@ -69,14 +69,15 @@ class Feed:
         deadline = perf_counter() + _READ_SECONDS
         try:
             source = self.rows
-            while (have := len(rows)) < size:
-                step = min(have or 1, _ROWS_PER_STEP, size - have)
+            have, step = 0, 1
+            while have < size and (is_exact or perf_counter() < deadline or not have):
                 rows += islice(source, step)
-                if len(rows) < have + step:
+                have += step
+                if len(rows) < have:
                     self.is_finished = True
                     break
-                if perf_counter() > deadline and not is_exact:
-                    break
+                if not _ROWS_PER_STEP == step <= size - have:
+                    step = min(have, _ROWS_PER_STEP, size - have)
         except Exception as error:
             self.error, self.is_finished = error, True
         return rows

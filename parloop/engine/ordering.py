@@ -115,11 +115,12 @@ class ItemsAsFinished(Ordering):
 
 
 def _split_at_marks(piece: Piece, marks: Marks) -> Iterator[Step]:
-    start, stop, _, _ = piece
+    first, stop, kind, values = piece
+    start = first
     while marks and marks[0][0] < stop:
         position, depth = marks.popleft()
         if position > start:
-            yield _part(piece, start, position)
+            yield start, position, kind, values[start - first : position - first]
             start = position
         yield depth
     yield _part(piece, start, stop)

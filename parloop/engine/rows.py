@@ -20,16 +20,18 @@ def walk(levels: tuple[Level, ...], marks: Marks, reads_ahead: bool) -> Iterator
     counter = count(1)
     readings = count(1)
 
+    last = len(levels) - 1
+
     def loops(depth: int, outer: tuple[Any, ...]) -> Iterator[Iterable[Any]]:
         rows = _rows(levels[depth], outer, reads_ahead)
-        if depth == len(levels) - 1:
-            yield compress(rows, counter)
-        else:
-            is_bare = not outer and len(levels[depth].sources) == 1
-            for row in rows:
-                yield from loops(depth + 1, (row,) if is_bare else row)
-        if depth:
-            marks.append((next(counter) - next(readings), depth))
+        if not outer and len(levels[depth].sources) == 1:
+            rows = zip(rows)
+        for row in rows:
+            if depth + 1 < last:
+                yield from loops(depth + 1, row)
+            else:
+                yield compress(_rows(levels[last], row, reads_ahead), counter)
+            marks.append((next(counter) - next(readings), depth + 1))
 
     return chain.from_iterable(loops(0, ()))
 
@@ -39,7 +41,10 @@ def _rows(level: Level, outer: tuple[Any, ...], reads_ahead: bool) -> Iterable[A
     is_bare = not outer and len(level.sources) == 1
     if len(level.sources) == 1:
         rows = level.sources[0].open(outer, reads_ahead)[0]
-        rows = rows if is_bare else zip(*map(repeat, outer), rows)
+        if len(outer) == 1:  # the usual case, at a third of the cost
+            rows = zip(repeat(outer[0]), rows)
+        elif outer:
+            rows = zip(*map(repeat, outer), rows)
     else:
         columns, lengths = zip(*[source.open(outer, reads_ahead, True) for source in level.sources])
         common_length(level.sources, lengths)

@@ -4,26 +4,34 @@ A chunk should last long enough to dwarf the cost of a message. Guessing too hig
 workers report as they go and give back what an idle worker could take.
 """
 
+from math import inf
 from typing import Final
 
+from parloop.backends import Session
 from parloop.core.messages import RESULTS, Report
+from parloop.workers.job import Job
 
-_CHUNK_SECONDS: Final = 0.01
+_CHUNK_SECONDS: Final = 0.05
+_CHUNK_SECONDS_WHEN_AWAITED: Final = 0.02
+_SHORTEST_CHUNK_SECONDS: Final = 0.0004
 _CALLER_SECONDS_PER_WORKER: Final = 0.001  # the caller's share grows with the workers it serves
 _LONGEST_CHUNK_SECONDS: Final = 0.4
 _WORK_PER_OVERHEAD: Final = 30
 _CHUNK_BYTES: Final = 4 << 20
-_MOST_ROWS_READ: Final = 1 << 15
+_MOST_ROWS_HELD: Final = 1 << 15
 _FIRST_CHUNK: Final = 4
 _GROWTH: Final = 64
 
 
 class Sizer:
-    def __init__(self, workers: int, latency: float, reduces: bool, may_start_large: bool) -> None:
-        self._may_start_large = may_start_large
-        self._workers = workers
-        self._latency = latency
-        self._reduces = reduces
+    def __init__(self, session: Session, job: Job, is_indexed: bool) -> None:
+        self._workers = session.size
+        self._latency = session.latency
+        self._reduces = job.rule is not None
+        self._shortest = _CHUNK_SECONDS_WHEN_AWAITED if job.is_awaited else _CHUNK_SECONDS
+        must_keep_close = job.is_awaited or (job.is_bounded and not self._reduces)
+        self._most_rows = _MOST_ROWS_HELD if must_keep_close or not is_indexed else inf
+        self._may_start_large = session.inherits_tables and self._most_rows == inf
         self._seconds: float | None = None  # for each iteration, as last seen
         self._largest = 0
         self._loading = 0.0  # which is paid again for what is taken back
@@ -59,9 +67,9 @@ class Sizer:
         else:
             self._result_bytes = report.size / count
 
-    def size(self, start: int, remaining: int | None, takers: int, is_indexed: bool) -> int:
+    def size(self, start: int, remaining: int | None, takers: int) -> int:
         """``takers`` is the number of workers that the remaining iterations are shared among."""
-        share = _MOST_ROWS_READ if remaining is None else -(-remaining // takers)
+        share = _MOST_ROWS_HELD if remaining is None else -(-remaining // takers)
         if self._seconds is None:
             first = share // (2 if self._reduces else 8) if self._may_start_large else 0
             return (
@@ -72,22 +80,21 @@ class Sizer:
         duration = min(_WORK_PER_OVERHEAD * self._overhead, _LONGEST_CHUNK_SECONDS)
         duration = max(
             duration,
-            _CHUNK_SECONDS,
+            self._shortest,
             _CALLER_SECONDS_PER_WORKER * self._workers,
             _WORK_PER_OVERHEAD * self._latency,
         )
-        worthwhile = (0.0002 + self._overhead + 5 * self._latency) / self._seconds
+        worthwhile = (_SHORTEST_CHUNK_SECONDS + self._overhead + 5 * self._latency) / self._seconds
         size = int(
             min(
                 duration / self._seconds,
                 max(share, worthwhile),
                 _GROWTH * self._largest,
+                self._most_rows,
                 _CHUNK_BYTES / (self._input_bytes + self._result_bytes + 1),
             )
         )
-        return self._rounded(
-            start, max(1, size if is_indexed else min(size, _MOST_ROWS_READ)), remaining
-        )
+        return self._rounded(start, max(1, size), remaining)
 
     def _rounded(self, start: int, size: int, remaining: int | None) -> int:
         """A chunk that ends on a round number leaves few loose ends in the tree of sums."""

@@ -17,6 +17,7 @@ from parloop.transport.pickling import GROUP_OF_GROUPBY
 from parloop.transport.shared import mapping_under
 
 _SLICEABLE: Final = frozenset({range, list, tuple, str, bytes})
+_are_atoms: Final = ATOMS.issuperset
 _VIEWS: Final[tuple[type, ...]] = (type({}.keys()), type({}.values()), type({}.items()))
 _IN_MEMORY: Final = frozenset({dict, OrderedDict, set, frozenset, deque, *_VIEWS})
 
@@ -203,16 +204,16 @@ def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
 
 def _snapshot(label: str, generators: deque[Any], value: Any) -> Any:
     cls = type(value)
-    if cls in ATOMS:
-        return value
-    if cls is tuple or cls is list:
-        if ATOMS.issuperset(map(type, value)):
-            return value[:]
-        return cls([_snapshot(label, generators, item) for item in value])
     if cls is dict:
-        if ATOMS.issuperset(map(type, value.values())):
+        if _are_atoms(map(type, value.values())):
             return value.copy()
         return {key: _snapshot(label, generators, item) for key, item in value.items()}
+    if cls is tuple or cls is list:
+        if _are_atoms(map(type, value)):
+            return value[:]
+        return cls([_snapshot(label, generators, item) for item in value])
+    if cls in ATOMS:
+        return value
     if cls is GROUP_OF_GROUPBY:
         return iter(list(snapshots(label, value)))
     if is_generator(value):

@@ -208,7 +208,7 @@ def _local_files(pattern: str) -> list[Any]:
     for reading in pattern.replace("[", "[[]"), pattern:
         if found := set(filter(os.path.isfile, glob(reading, recursive=True))):
             break
-    return sorted(map(Path, found))
+    return sorted(map(Path, sorted(found)))  # paths compare slowly, and now only once each
 
 
 def _remote_files(url: str, options: dict[str, Any]) -> list[Any]:

@@ -33,7 +33,7 @@ def capping_variables(cap: int, environment: Mapping[str, str]) -> dict[str, str
 
 class Pool(NamedTuple):
     controller: Any  # threadpoolctl's
-    count: ctypes.c_int | None  # OpenBLAS's own variable
+    variable: ctypes.c_int | None  # in which OpenBLAS keeps its limit
 
 
 def loaded_pools() -> list[Pool]:
@@ -50,11 +50,11 @@ def _scan(module_count: int) -> list[Pool]:
         return []
     from threadpoolctl import ThreadpoolController
 
-    return [Pool(found, _count_of(found)) for found in ThreadpoolController().lib_controllers]
+    return [Pool(found, _variable_of(found)) for found in ThreadpoolController().lib_controllers]
 
 
-def _count_of(controller: Any) -> ctypes.c_int | None:
-    """OpenBLAS's public setter would first restart all of its threads, which then spin on a core."""
+def _variable_of(controller: Any) -> ctypes.c_int | None:
+    """OpenBLAS's public setter would first restart its threads, which then spin on a core."""
     is_plain = controller.internal_api == "openblas" and controller.threading_layer == "pthreads"
     if is_plain and hasattr(controller.dynlib, "blas_cpu_number"):
         return ctypes.c_int.in_dll(controller.dynlib, "blas_cpu_number")
@@ -69,8 +69,8 @@ def pause_openmp(pools: list[Pool]) -> None:
 
 
 def cap_after_fork(pools: list[Pool], cap: int) -> None:
-    for controller, count in pools:
-        if count is not None:
-            count.value = min(count.value, cap)
+    for controller, variable in pools:
+        if variable is not None:
+            variable.value = min(variable.value, cap)
         elif (controller.get_num_threads() or 0) > cap:
             controller.set_num_threads(cap)

@@ -1,6 +1,6 @@
 """Running chunks, and reporting on them as they go.
 
-A chunk is run in slices of about half a millisecond. Between slices, results are reduced while
+A chunk is run in slices of a millisecond or two. Between slices, results are reduced while
 they are still in the processor's cache, and sent once enough time or bytes have gathered.
 
 Iterations of a microsecond or so run unwatched. Should one of them turn out slow, the ticker's
@@ -24,16 +24,18 @@ from parloop.workers.innermost import run_unwatched, run_watched
 from parloop.workers.job import Call, Job
 from parloop.workers.ticker import Ticker
 
-_SLICE_SECONDS: Final = 0.0005
+_SLICE_SECONDS: Final = 0.002
+_SLICE_ROWS: Final = 1 << 13
 _UNWATCHED_SECONDS: Final = 1.5e-6
 _HAS_GIL: Final = getattr(sys, "_is_gil_enabled", lambda: True)()
-_REPORT_SECONDS: Final = 0.03
+_REPORT_SECONDS: Final = 0.05
 _REPORT_SECONDS_FOR_TOTALS: Final = 0.4
-_REPORT_SECONDS_WHEN_BOUNDED: Final = 0.01
+_REPORT_SECONDS_WHEN_AWAITED: Final = 0.02
 _FIRST_REPORT_SECONDS: Final = 0.002  # it tells both sides how large the results are
 _ROWS_PER_LOOK: Final = 8
 _FEW_ROWS: Final = 8  # not worth starting the ticker's thread for
 _SLOWDOWN: Final = 10
+_LARGE_RESULT_SECONDS: Final = 50e-6  # nothing large is made in less
 _REPORT_BYTES: Final = 2 << 20
 _REPORT_RESULTS: Final = 1 << 14  # so many are still in the processor's cache
 _BOUNDED_CHUNK_BYTES: Final = 16 << 20
@@ -62,8 +64,8 @@ class Runner:
         self._has_slowed = False
         self._pace = float("inf")  # seconds for each iteration of the last slice
         self._interval = _REPORT_SECONDS_FOR_TOTALS if job.rule else _REPORT_SECONDS
-        if self._minds_size:
-            self._interval = _REPORT_SECONDS_WHEN_BOUNDED
+        if job.is_awaited and job.rule is None:
+            self._interval = _REPORT_SECONDS_WHEN_AWAITED
         self._step = 1
         self._is_quick = False
         self._unwatched: Iterator[Any] | None = None
@@ -134,17 +136,20 @@ class Runner:
     def _plan_next_slice(self, count: int, seconds: float, one_by_one: bool) -> None:
         pace = (seconds + 1e-7) / (count or 1)
         self._is_quick = pace < _UNWATCHED_SECONDS and _HAS_GIL and not self._job.needs_position
-        if self._minds_size and pace > max(_SLOWDOWN * self._pace, _SLICE_SECONDS / 10):
+        if self._minds_size and pace > max(_SLOWDOWN * self._pace, _LARGE_RESULT_SECONDS):
             self._has_slowed = True
         self._pace = pace
         fits = min(
-            _SLICE_SECONDS / pace, 8 * self._step, _REPORT_BYTES / (self._bytes_per_result + 1)
+            _SLICE_SECONDS / pace,
+            _SLICE_ROWS,
+            8 * self._step,
+            _REPORT_BYTES / (self._bytes_per_result + 1),
         )
         self._step = 1 if one_by_one or self._never_twice else 1 << int(fits).bit_length() >> 1 or 1
 
     def _until_slow(self, rows: Iterator[Any], count: int) -> Iterator[Iterator[Any]]:
         """Results cannot suddenly become large without taking time, so time bounds their bytes."""
-        allowance = max(_SLOWDOWN * _ROWS_PER_LOOK * self._pace, _SLICE_SECONDS / 2)
+        allowance = max(_SLOWDOWN * _ROWS_PER_LOOK * self._pace, 5 * _LARGE_RESULT_SECONDS)
         now = perf_counter()
         for _ in range(0, count, _ROWS_PER_LOOK):
             earlier, now = now, perf_counter()
