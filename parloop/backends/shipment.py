@@ -46,7 +46,7 @@ class Shipment:
         ]
         job = job._replace(globals=quoted + job.globals) if quoted else job
         tables = self._work.tables if self._has_tables else ()
-        fields = (tuple(job), tables, self._generators)
+        fields = (job.as_tuple(), tables, self._generators)
         try:
             parcel = pack(fields, self.ledger, To.EVERY_WORKER, self._in_one_piece)
         except Exception:

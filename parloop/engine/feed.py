@@ -30,7 +30,7 @@ class Feed:
         self.tables = [table for table in tables if table is not None]
         self.is_indexed = len(levels) == 1 and not is_filtered and len(self.tables) == len(sources)
         if self.is_indexed:  # a grouped frame may have more groups than it says, or fewer
-            self.count = common_length(sources, map(len, self.tables))
+            self.count = common_length(sources, list(map(len, self.tables)))
         self.is_in_memory = not is_filtered and all(source.is_stable for source in sources)
         self.marks: Marks = deque()
         self.position = 0

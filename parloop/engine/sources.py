@@ -3,7 +3,7 @@
 import gc
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, count, groupby, repeat, tee
 from operator import length_hint
@@ -162,23 +162,22 @@ def require_iterable(label: str, values: Any) -> None:
     raise TypeError(f"{label} is not iterable: it is {brief(values)}. {hint}")
 
 
-def common_length(sources: Iterable[Source], lengths: Iterable[int | None]) -> int | None:
+def common_length(sources: Iterable[Source], lengths: Sequence[int | None]) -> int | None:
     """The number of rows, if every variable has a length."""
-    found = {source.label: length for source, length in zip(sources, lengths)}
-    sized = {label: length for label, length in found.items() if length is not None}
-    if len(set(sized.values())) > 1:
-        shown = ", ".join(f"{label} has {length}" for label, length in sized.items())
+    if len({*lengths, None}) > 2:
+        pairs = zip(sources, lengths)
+        shown = ", ".join(f"{source.label} has {n}" for source, n in pairs if n is not None)
         raise ValueError(
             f"Variables advance together, but their lengths differ: {shown}. For every "
             "combination, nest them with .foreach(...); to stop at the shortest, use zip()."
         )
-    return next(iter(sized.values())) if len(sized) == len(found) else None
+    return None if None in lengths else lengths[0]
 
 
 def length_of(values: Any) -> int | None:
     try:
-        return len(values) if isinstance(values, Sized) else None
-    except (TypeError, OverflowError):  # tqdm around something unsized, or a vast range
+        return len(values)
+    except (TypeError, OverflowError):  # it is unsized, or a vast range
         return None
 
 

@@ -174,6 +174,10 @@ def _fill_function(function: FunctionType, state: tuple[Namespace, list[Any], An
     _assign(function, state[1])
 
 
+# In every pickle of a body, and known to go by name.
+REBUILDERS: Final = frozenset({_mirror, _new_function, _fill_function, import_module})
+
+
 def reduce_cell(cell: CellType) -> Reduction:
     if cell == CellType():
         return _new_cell, ()

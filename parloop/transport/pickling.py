@@ -116,7 +116,7 @@ class _Pickler(pickle.Pickler):
         return id(value)
 
     def reduce_function(self, function: FunctionType) -> Any:
-        if self.goes_by_name(function):
+        if function in definitions.REBUILDERS or self.goes_by_name(function):
             return NotImplemented
         # Functions among the inputs are not entered: there may be no end to them.
         address = self.address_for(function) if self.to is To.EVERY_WORKER else None

@@ -138,7 +138,7 @@ class _Host:
         reseed_globals()
         for earlier in list(self._last_seen)[:-1]:  # one other loop may be taking turns with this
             self._forget(earlier)
-        visit = Visit(Job(*fields), request.will_be_ended)
+        visit = Visit(Job.from_tuple(fields), request.will_be_ended)
         brief = request._replace(job=None, chunk=(0, 0, b""), exports=())
         stay = self.stays[request.loop] = _Stay(visit, ledger, tables, brief)
         return stay

@@ -44,6 +44,14 @@ class Job(NamedTuple):
         """Whether the function that `open` gives relies on the board's POSITION being current."""
         return bool(self.streams or self.timeout or self.retries or self.setup)
 
+    def as_tuple(self) -> tuple[Any, ...]:
+        """Each class that a pickle names takes as long as a dozen of these fields."""
+        return (self.body, tuple(self.binding), *self[2:])
+
+    @classmethod
+    def from_tuple(cls, fields: tuple[Any, ...]) -> "Job":
+        return cls(fields[0], Binding(*fields[1]), *fields[2:])
+
     def export_globals(self, exits: ExitStack) -> None:
         for function, name, value in self.globals:
             namespace = function.__globals__

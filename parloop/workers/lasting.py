@@ -4,11 +4,13 @@ import gc
 import importlib
 import logging  # noqa: F401  # so that the relay takes it over before any body uses it
 import multiprocessing
+import os
 import pickle
 import selectors
 import signal
 import socket
 import sys
+from time import perf_counter
 from typing import Final
 
 from parloop.core import board
@@ -27,6 +29,8 @@ from parloop.workers.random_streams import reseed_globals
 from parloop.workers.server import JOB, SETTINGS, STORE, Server
 
 _IDLE_SECONDS_BEFORE_TIDYING: Final = 0.25
+# Very short loops come in runs. After one, a worker clears up while the caller prepares the next.
+_AWAKE_SECONDS: Final = 0.001 * hasattr(os, "sched_yield")
 _LARGE_JOB_BYTES: Final = 8 << 20
 
 
@@ -70,6 +74,7 @@ class _LastingServer(Server):
         self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
         self._selector.register(channel.socket, selectors.EVENT_READ)
         self._job_bytes = 0
+        self._awake_until = 0.0
         self._modules: set[str] = set(sys.modules)
         self._is_untidy = self._is_in_loop = False
 
@@ -77,9 +82,11 @@ class _LastingServer(Server):
         if self._early:
             early, self._early = self._early, []
             return early
+        while perf_counter() < self._awake_until and not self._selector.select(0):
+            self._end_loop_if_over()
+            os.sched_yield()
         while self._is_untidy and not self._selector.select(_IDLE_SECONDS_BEFORE_TIDYING):
-            if self._is_in_loop and self.board.flags[OVER]:
-                self.end_loop()
+            self._end_loop_if_over()
             if not self._is_in_loop:
                 self._tidy()
         return super().receive()
@@ -95,6 +102,10 @@ class _LastingServer(Server):
         else:
             super().handle(message)
 
+    def _end_loop_if_over(self) -> None:
+        if self._is_in_loop and self.board.flags[OVER]:
+            self.end_loop()
+
     def _update_store(self, message: Message) -> None:
         if self._is_in_loop:
             self.end_loop()
@@ -108,6 +119,7 @@ class _LastingServer(Server):
             self.end_loop()
         self._is_untidy = self._is_in_loop = True
         self._job_bytes = message.parcel.size
+        self._awake_until = perf_counter() + _AWAKE_SECONDS
         identity.become(identity.Worker(self._index, message.first, self._store))
         self._settings.apply_before_loading()
         self.relay.attach()
@@ -116,7 +128,7 @@ class _LastingServer(Server):
         self.ledger = Ledger(is_forked=False)
         try:
             fields, self.tables, self.ledger.inputs = unpack(message.parcel, self.ledger)
-            self.job = Job(*fields)
+            self.job = Job.from_tuple(fields)
         except Exception as error:
             error.add_note("Raised while a worker was loading the body and what it captures.")
             raise

@@ -95,8 +95,7 @@ def _apply_levels(logging: Any, value: Any) -> None:
 
 def _read_decimal(decimal: Any) -> Any:
     c = decimal.getcontext()
-    traps = [trap for trap, is_on in c.traps.items() if is_on]
-    return c.prec, c.rounding, c.Emin, c.Emax, c.capitals, c.clamp, [], traps
+    return c.prec, c.rounding, c.Emin, c.Emax, c.capitals, c.clamp, [], c.traps.copy()
 
 
 def _apply_numpy(numpy: Any, value: Any) -> None:
