@@ -1,5 +1,6 @@
 import math
 import operator
+import weakref
 from collections import Counter, deque
 from fractions import Fraction
 from functools import reduce
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from parloop import foreach, last_run
+from parloop import foreach, last_run, times
 
 
 @pytest.fixture(params=["sequential", "fork", "cluster"])
@@ -96,6 +97,22 @@ def test_neither_init_nor_a_captured_result_is_changed(combine):
     assert combine([array] * 200, "+", init=array).tolist() == [201, 201]
     assert combine([counts] * 200, "+", init=counts) == {"a": 201}
     assert (init, array.tolist(), counts) == ([0], [1, 1], {"a": 1})
+
+
+@pytest.mark.parametrize("backend", ["sequential", "fork", "cluster"])
+@pytest.mark.parametrize("dtype", ["float64", "int64"])
+@pytest.mark.parametrize("hold", ["itself", "a view", "its base", "a weak reference"])
+def test_a_sum_changes_no_array_that_the_body_can_still_see(backend, dtype, hold):
+    def body(held):
+        if any(seen is not None and (seen != 1).any() for seen in (get() for get in held)):
+            raise AssertionError("an earlier result was added to")
+        array = np.ones(40_000, dtype)
+        kept = array[:] if hold == "a view" else array
+        held.append(weakref.ref(array) if hold == "a weak reference" else lambda: kept)
+        return array[:] if hold == "its base" else array
+
+    loop = times(60).setup(held=list).combine("+")
+    assert set(loop.dopar(body, backend=backend, workers=2).tolist()) == {60}
 
 
 def test_do_folds_a_reused_buffer_as_it_is_made():

@@ -175,7 +175,7 @@ def _fill_function(function: FunctionType, state: tuple[Namespace, list[Any], An
 
 
 # In every pickle of a body, and known to go by name.
-REBUILDERS: Final = frozenset({_mirror, _new_function, _fill_function, import_module})
+REBUILDERS: Final = frozenset[object]({_mirror, _new_function, _fill_function, import_module})
 
 
 def reduce_cell(cell: CellType) -> Reduction:

@@ -76,6 +76,11 @@ def test_workers_keep_the_callers_affinity(backend):
     assert times(4).dopar(lambda: os.sched_getaffinity(0)) == [os.sched_getaffinity(0)] * 4
 
 
+def test_workers_are_batch_processes_and_the_caller_is_not(backend):
+    assert set(times(4).dopar(lambda: os.sched_getscheduler(0))) == {os.SCHED_BATCH}
+    assert os.sched_getscheduler(0) == os.SCHED_OTHER
+
+
 @pytest.mark.parametrize("place", [50_000, 200_000 - 4])
 def test_slow_iterations_among_fast_ones_are_shared(backend, place):
     def body(i):

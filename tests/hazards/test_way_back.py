@@ -263,3 +263,39 @@ def test_warnings_follow_the_callers_filters(backend, action, count):
     assert [(found.category, found.filename) for found in caught] == [
         (FutureWarning, __file__)
     ] * count
+
+
+class Label(str):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd_ones"),
+    [
+        (lambda n: 2**40 + n, [0, -1, True, 2**64 - 1, 2**64, 2.0**40, np.int64(7), None]),
+        (lambda n: -(2**40) - n, [1, -(2**70)]),
+        (lambda n: f"row {n}", ["", "\0", "a\0b", "é", "\udc80", "x" * 9999, Label("a"), b"a"]),
+        (lambda n: (n, "a"), [(), ([1], 2), (range(2),), (Label("a"),), (-0.0, 1j, ...), [1]]),
+    ],
+    ids=["integers", "negative integers", "strings", "tuples"],
+)
+def test_an_odd_result_among_many_plain_ones_keeps_its_value_and_type(backend, usual, odd_ones):
+    def described(value):
+        parts = map(type, value) if type(value) is tuple else ()
+        return repr(value), type(value), *parts
+
+    for odd in usual(0), *odd_ones:
+        values = [odd if n == 1500 else usual(n) for n in range(2000)]
+        results = foreach(values).chunksize(1000).dopar(lambda value: value)
+        assert list(map(described, results)) == list(map(described, values))
+
+
+@pytest.mark.parametrize("size", [2**20 + 1, 2**21 - 9, 2**21, 2**21 + 1, 3 * 2**21 - 4097])
+def test_arrays_around_the_size_of_a_huge_page_arrive_whole_and_apart(backend, size):
+    def body(seed):
+        return np.random.default_rng(seed).integers(1, 256, size, dtype="uint8")
+
+    results = foreach(range(6)).dopar(body)
+    results[0][:] = 0
+    assert not results[0].any()
+    assert all(np.array_equal(results[seed], body(seed)) for seed in range(1, 6))
