@@ -4,6 +4,8 @@ import ctypes
 import mmap
 import os
 import sys
+from math import inf
+from time import thread_time
 from typing import Final
 
 from parloop.core.garbage import Living
@@ -12,19 +14,16 @@ _libc: Final = ctypes.CDLL(None if os.name == "posix" else "ucrtbase", use_errno
 if os.name == "posix":
     _libc.mmap.restype = ctypes.c_ssize_t
     _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
-    _libc.malloc.restype = ctypes.c_size_t
-    _libc.free.argtypes = (ctypes.c_size_t,)
-    _libc.madvise.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
 _fflush: Final = _libc.fflush
 _mallopt: Final = getattr(_libc, "mallopt", None)  # these two are glibc's
 _malloc_trim: Final = getattr(_libc, "malloc_trim", None)
 _M_TRIM_THRESHOLD: Final = -1
 _M_MMAP_THRESHOLD: Final = -3
-_HEAP_BLOCK: Final = 30 << 20  # about the largest that glibc will keep on its heap
 _MAP_FIXED: Final = 0x10  # on Linux, macOS and the BSDs
-_MADV_HUGEPAGE: Final = 14
 _MADV_COLLAPSE: Final = 25
 _HUGE_PAGE: Final = 2 << 20
+_SLOW_PAGE_SECONDS: Final = 0.001  # ten times the usual
+_SKIPPED_PAGES: Final = 128
 
 mappings: Final[Living[mmap.mmap]] = Living()
 
@@ -36,17 +35,36 @@ def map_privately(descriptor: int, size: int) -> memoryview:
     return memoryview(memory)[start : start + size]
 
 
-def use_huge_pages(descriptor: int, size: int) -> None:
-    """Prepare an empty memory file for ``size`` bytes. Filling it then takes a third as long."""
-    size = (size + min(size // 8, _HUGE_PAGE - 1)) // _HUGE_PAGE * _HUGE_PAGE  # wastes an eighth
-    if sys.platform == "linux" and size and mmap.PAGESIZE == 4096:
-        for end in range(_HUGE_PAGE, size + 1, _HUGE_PAGE):
-            os.pwrite(descriptor, b"\0", end - 1)  # the kernel passes over what is all hole
-        memory, start = _map(descriptor, size, mmap.MAP_SHARED)
-        try:
-            memory.madvise(_MADV_COLLAPSE, start, size)
-        except OSError:
-            pass  # none are free, or Linux is older than 6.1
+class HugePages:
+    """Filling a memory file takes a third as long in huge pages, as long as they are at hand.
+
+    They are not if the kernel must first compact memory, or a virtual machine has given its free
+    ones back to the host. Each is therefore timed, and after a slow one many are done without.
+    """
+
+    def __init__(self) -> None:
+        self._to_skip = 0
+
+    def prepare(self, descriptor: int, size: int) -> None:
+        """Make room for ``size`` bytes in an empty memory file."""
+        count = (size + min(size // 8, _HUGE_PAGE - 1)) // _HUGE_PAGE  # wastes an eighth at most
+        if self._to_skip > 0:
+            self._to_skip -= count
+        elif sys.platform == "linux" and count and mmap.PAGESIZE == 4096:
+            memory, start = _map(descriptor, count * _HUGE_PAGE, mmap.MAP_SHARED)
+            for offset in range(0, count * _HUGE_PAGE, _HUGE_PAGE):
+                os.pwrite(descriptor, b"\0", offset + _HUGE_PAGE - 1)  # a mere hole is passed over
+                began = thread_time()
+                try:
+                    memory.madvise(_MADV_COLLAPSE, start + offset, _HUGE_PAGE)
+                except OSError:  # none is free, or Linux is older than 6.1
+                    began = -inf
+                if thread_time() - began > _SLOW_PAGE_SECONDS:
+                    self._to_skip = _SKIPPED_PAGES
+                    break
+
+
+huge_pages: Final = HugePages()
 
 
 def _map(descriptor: int, size: int, sharing: int) -> tuple[mmap.mmap, int]:
@@ -68,17 +86,11 @@ def flush_c_streams() -> None:
     _fflush(None)
 
 
-def prepare_heap() -> None:
-    """Page faults would take longer than most work on arrays, so have glibc cause few.
-
-    It keeps large blocks that are freed, and takes the first ones from huge pages.
-    """
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks: fresh pages would take longer than most work on arrays."""
     if sys.platform == "linux" and _mallopt:
         _mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         _mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-        block = _libc.malloc(_HEAP_BLOCK)
-        _libc.madvise(block & -mmap.PAGESIZE, _HEAP_BLOCK, _MADV_HUGEPAGE)
-        _libc.free(block)
 
 
 def release_freed_memory() -> None:

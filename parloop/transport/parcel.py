@@ -58,7 +58,7 @@ class Parcel:
         file = nameless_file()
         sizes = [buffer.nbytes for buffer in buffers]
         offsets = _offsets(sizes)
-        libc.use_huge_pages(file.descriptor, offsets[-1] + sizes[-1])
+        libc.huge_pages.prepare(file.descriptor, offsets[-1] + sizes[-1])
         for buffer, offset in zip(buffers, offsets):
             written = 0
             while written < buffer.nbytes:  # one call writes 2 GB at most

@@ -56,7 +56,7 @@ class Server:
         self._loading = 0.0
         self.relay = Relay(self._send_output)
         set_handler(signal.SIGINT, self._cancel)
-        libc.prepare_heap()
+        libc.keep_freed_memory()
 
     @uninterruptible
     def serve(self) -> None:

@@ -1,5 +1,6 @@
 """Threads, cores and connections: what makes parallel loops hang or crawl."""
 
+import itertools
 import os
 import threading
 import time
@@ -10,6 +11,8 @@ import psutil
 import pytest
 
 from parloop import foreach, last_run, times
+from parloop.transport import libc
+from parloop.transport.parcel import nameless_file
 
 
 def test_openmp_before_and_in_a_loop(backend, script):
@@ -171,3 +174,14 @@ def test_a_warm_http_pool_gives_each_worker_its_own_replies(backend, script):
             assert script(source, backend=backend) == "True /7"
         finally:
             server.shutdown()
+
+
+def test_huge_pages_are_left_alone_after_a_slow_one_and_later_tried_again(monkeypatch):
+    def is_prepared():
+        file = nameless_file()
+        pages.prepare(file.descriptor, 8 << 20)
+        return os.fstat(file.descriptor).st_size > 0
+
+    pages = libc.HugePages()
+    monkeypatch.setattr(libc, "thread_time", itertools.count().__next__)  # each takes a second
+    assert [number for number in range(70) if is_prepared()] == [0, 33, 66]
