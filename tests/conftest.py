@@ -103,3 +103,41 @@ def is_gone():
             return True
 
     return check
+
+
+@pytest.fixture
+def slow_library(script):
+    """A package whose import takes 0.3 s and, as NumPy's, cannot be repeated once it is begun."""
+    folder = script.folder / "site-packages"
+    folder.mkdir()
+    source = """
+        import os, sys, time
+        assert not hasattr(sys, "has_begun"), "loaded twice in one process"
+        sys.has_begun = True
+        open(os.path.join(os.path.dirname(__file__), "begun"), "w").close()
+        time.sleep(0.3)
+    """
+    (folder / "slow.py").write_text(textwrap.dedent(source))
+    return {"PYTHONPATH": str(folder)}
+
+
+@pytest.fixture
+def stop_during_import(script, slow_library):
+    """Fails a loop while a worker is importing, and gives what the next loop returns."""
+    source = """
+        import os, time, pytest
+        from parloop import foreach, register_backend
+        def load(i):
+            import slow
+            return i
+        def fail_meanwhile(i):
+            while i == 0 and not os.path.exists(BEGUN):
+                time.sleep(0.01)
+            return load(1 / i), time.sleep(60)
+        BEGUN = os.path.abspath("site-packages/begun")
+        with register_backend(os.environ["PARLOOP_BACKEND"]):
+            with pytest.raises(ZeroDivisionError):
+                foreach(range(2)).chunksize(1).dopar(fail_meanwhile)
+            print(foreach(range(4)).chunksize(1).dopar(load))
+    """
+    return lambda backend: script(source, backend=backend, env=slow_library)

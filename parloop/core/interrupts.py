@@ -6,6 +6,7 @@ that nobody knows of. Functions are marked rather than wrapped, so that no instr
 """
 
 import _signal  # type: ignore[import-not-found]
+import importlib
 import signal
 import sys
 import threading
@@ -30,6 +31,11 @@ def interruptible(function: _Function) -> _Function:
 def uninterruptible(function: _Function) -> _Function:
     _marks[function.__code__] = False
     return function
+
+
+def protect_imports() -> None:
+    """For a worker that goes on after an interrupt. Half of NumPy can never be completed."""
+    uninterruptible(importlib._bootstrap._find_and_load)  # type: ignore[attr-defined]
 
 
 def may_interrupt(frame: FrameType | None) -> bool:

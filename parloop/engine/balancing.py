@@ -55,7 +55,9 @@ class Balancer:
         if waited < patience:
             return patience - waited
         for worker, since in list(self._unanswered.items()):
-            if now - since > SETTLE_SECONDS and self._take_from(worker):
+            if not self._queues[worker]:  # it has answered, and others have got what it gave back
+                del self._unanswered[worker]
+            elif now - since > SETTLE_SECONDS and self._take_from(worker):
                 del self._unanswered[worker]
                 self._sizer.note_slow_iteration(now - since)
                 return 0.0

@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 
 from parloop.core.binding import Binding
 from parloop.core.board import ATTEMPT, DEADLINE, POSITION
-from parloop.core.interrupts import interruptible, may_interrupt
+from parloop.core.interrupts import interruptible, may_interrupt, protect_imports
 from parloop.core.regroup import Rule
 from parloop.core.values import MISSING
 from parloop.transport.generators import is_generator
@@ -133,6 +133,7 @@ class _Timed:
         self._seconds = seconds
         self._cells = cells
         self._expired = False
+        protect_imports()
         if hasattr(signal, "setitimer"):
             exits.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, self._ring))
 

@@ -15,7 +15,7 @@ from typing import Final
 
 from parloop.core import board
 from parloop.core.board import OVER, POSITION, Board
-from parloop.core.interrupts import uninterruptible
+from parloop.core.interrupts import protect_imports, uninterruptible
 from parloop.core.messages import STARTING
 from parloop.transport import libc
 from parloop.transport.channel import Channel, Message
@@ -50,6 +50,7 @@ def main(connection: socket.socket) -> None:
     memory = Segment.open(count * board.SIZE, memory_name or welcome.files[0])
     lifeline.watch(None if memory_name else welcome.files[1].descriptor)
     allow_children()
+    protect_imports()
     settings.overriding_variables.update(variables)
     own_board = board.nth(memory, index)
     server = _LastingServer(channel, own_board, index, messages[1:])

@@ -192,3 +192,7 @@ def test_under_mpiexec(tmp_path, monkeypatch):
     assert (
         "-m mpi4py.futures" in subprocess.run([*launch, "main.py"], check=False, **options).stderr
     )
+
+
+def test_stopping_leaves_no_library_half_imported_on_ray(stop_during_import):
+    assert stop_during_import("ray") == "[0, 1, 2, 3]"

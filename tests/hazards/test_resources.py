@@ -4,13 +4,18 @@ import itertools
 import os
 import threading
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from parloop import foreach, last_run, times
+from parloop.core.board import POSITION, RECALL, Board
+from parloop.core.messages import Chunk
+from parloop.engine.balancing import Balancer
 from parloop.transport import libc
 from parloop.transport.parcel import nameless_file
 
@@ -96,6 +101,17 @@ def test_slow_iterations_among_fast_ones_are_shared(backend, place):
     assert len({pid for pid, _ in slow}) == 2
     first, second, *_ = sorted(began for _, began in slow)
     assert second - first < 0.3  # taken from a worker that was still in the first
+
+
+def test_a_worker_that_has_given_all_back_may_take_from_another():
+    boards = [Board(), Board()]
+    boards[0].cells[POSITION] = 5
+    session = SimpleNamespace(board=boards.__getitem__)
+    queues = [deque([Chunk(5, 8, [], 0)]), deque()]
+    balancer = Balancer(session, queues, backlog=None, sizer=SimpleNamespace(patience=0))
+    balancer.recall(1)
+    balancer.rebalance(idle=1)
+    assert boards[0].flags[RECALL]
 
 
 def test_an_inner_loop_starts_no_processes(backend):

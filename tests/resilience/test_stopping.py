@@ -101,6 +101,22 @@ def test_a_failure_does_not_wait_for_other_iterations(backend, hang):
     assert times(3).dopar(int) == [0] * 3
 
 
+def test_stopping_leaves_no_library_half_imported(backend, stop_during_import):
+    assert stop_during_import(backend) == "[0, 1, 2, 3]"
+
+
+def test_a_timeout_leaves_no_library_half_imported(backend, script, slow_library):
+    source = """
+        import time, parloop
+        def body(i):
+            time.sleep(0.75 * (i == 0))
+            import slow
+            return i
+        print(parloop.foreach(range(3)).timeout(1).errors("pass").dopar(body, workers=1)[1:])
+    """
+    assert script(source, backend=backend, env=slow_library) == "[1, 2]"
+
+
 def test_partial_holds_what_had_finished(backend):
     def body(i):
         return (time.sleep(0.3), 1 / 0) if i == 5 else -i

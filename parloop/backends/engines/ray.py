@@ -11,6 +11,7 @@ from typing import Any
 from parloop.backends.contract import Session, Work
 from parloop.backends.engines.engine import Engine, environment, require
 from parloop.backends.engines.futures import RemoteSession
+from parloop.core.interrupts import DeferredCtrlC, protect_imports
 from parloop.workers import guest
 
 
@@ -77,7 +78,8 @@ def _reread_authentication() -> None:
 
 
 def _run_chunk(home: str | None, request: guest.Request) -> guest.Reply:
-    with environment(HOME=home) if home else ExitStack():
+    protect_imports()
+    with DeferredCtrlC(), environment(HOME=home) if home else ExitStack():
         return guest.run_chunk(request)
 
 
