@@ -85,7 +85,8 @@ def test_interrupts_at_random_moments(script, scale):
         try:
             timer.start()
             result = run(kind, backend)
-            time.sleep(60)
+            for _ in range(1000):  # Python misses a signal that comes just as a sleep begins
+                time.sleep(0.01)
             raise SystemExit("the interrupt was swallowed")
         except KeyboardInterrupt:
             slowest = max(slowest, time.monotonic() - sent)
