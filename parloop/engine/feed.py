@@ -3,6 +3,7 @@
 from collections import deque
 from itertools import islice
 from math import prod
+from operator import itemgetter
 from time import perf_counter
 from typing import Any, Final
 
@@ -60,7 +61,9 @@ class Feed:
         self.position += len(rows)
         new_marks = islice(reversed(self.marks), len(self.marks) - known_marks)
         cuts = sorted({position for position, _ in new_marks})
-        columns = [rows] if self._width == 1 else list(zip(*rows))
+        columns = [rows]
+        if self._width > 1:  # zip(*rows) makes an iterator per row, and so full collections
+            columns = [list(map(itemgetter(n), rows)) for n in range(self._width)]
         return Chunk(start, self.position, columns, start, cuts)
 
     @interruptible
