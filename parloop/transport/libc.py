@@ -4,7 +4,6 @@ import ctypes
 import mmap
 import os
 import sys
-from math import inf
 from time import thread_time
 from typing import Final
 
@@ -54,17 +53,21 @@ class HugePages:
             memory, start = _map(descriptor, count * _HUGE_PAGE, mmap.MAP_SHARED)
             for offset in range(0, count * _HUGE_PAGE, _HUGE_PAGE):
                 os.pwrite(descriptor, b"\0", offset + _HUGE_PAGE - 1)  # a mere hole is passed over
-                began = thread_time()
-                try:
-                    memory.madvise(_MADV_COLLAPSE, start + offset, _HUGE_PAGE)
-                except OSError:  # none is free, or Linux is older than 6.1
-                    began = -inf
-                if thread_time() - began > _SLOW_PAGE_SECONDS:
+                if not _collapses_quickly(memory, start + offset):
                     self._to_skip = _SKIPPED_PAGES
                     break
 
 
 huge_pages: Final = HugePages()
+
+
+def _collapses_quickly(memory: mmap.mmap, start: int) -> bool:
+    began = thread_time()
+    try:
+        memory.madvise(_MADV_COLLAPSE, start, _HUGE_PAGE)
+    except OSError:  # no huge page is free, or Linux is older than 6.1
+        return False
+    return thread_time() - began <= _SLOW_PAGE_SECONDS
 
 
 def _map(descriptor: int, size: int, sharing: int) -> tuple[mmap.mmap, int]:
