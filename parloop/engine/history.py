@@ -29,7 +29,6 @@ def was_quick(state: State) -> bool:
 
 def note_finished(state: State) -> None:
     if key := _key(state):
-        seconds = sum(spell.body for spells in state.run.timeline.values() for spell in spells)
         if len(_quick) > _MOST_REMEMBERED:
             _quick.clear()
-        (_quick.add if seconds < _QUICK_SECONDS else _quick.discard)(key)
+        (_quick.add if state.run.body_seconds < _QUICK_SECONDS else _quick.discard)(key)

@@ -1,6 +1,7 @@
 """What is known about a run while it goes on, and afterwards."""
 
 import threading
+from array import array
 from time import perf_counter
 from typing import Any, Final, NamedTuple
 
@@ -33,7 +34,8 @@ class Run:
         self.finished = 0
         self.failures: list[Failure] = []
         self.partial: dict[int, Any] = {}
-        self.timeline: dict[int, list[Spell]] = {}
+        # Not objects: born among the results, each would keep a block of their memory from going.
+        self._spells: dict[int, array[float]] = {}
         self._began = perf_counter()
 
     def note_time(self) -> None:
@@ -41,13 +43,21 @@ class Run:
 
     def note_spell(self, worker: int, body: float, transfer: float) -> None:
         end = perf_counter() - self._began
-        spells = self.timeline.setdefault(worker, [])
-        spells.append(Spell(max(end - body - transfer, 0.0), end, body, transfer))
-        if len(spells) == _MOST_SPELLS:  # a stream may never end
-            pairs = zip(spells[::2], spells[1::2])
-            spells[:] = [
-                Spell(a.start, b.end, a.body + b.body, a.transfer + b.transfer) for a, b in pairs
-            ]
+        numbers = self._spells.setdefault(worker, array("d"))
+        numbers.extend((max(end - body - transfer, 0.0), end, body, transfer))
+        if len(numbers) == 4 * _MOST_SPELLS:  # a stream may never end
+            spells = _as_spells(numbers)
+            del numbers[:]
+            for a, b in zip(spells[::2], spells[1::2]):
+                numbers.extend((a.start, b.end, a.body + b.body, a.transfer + b.transfer))
+
+    @property
+    def timeline(self) -> dict[int, list[Spell]]:
+        return {worker: _as_spells(numbers) for worker, numbers in self._spells.items()}
+
+    @property
+    def body_seconds(self) -> float:
+        return sum([sum(numbers[2::4]) for numbers in self._spells.values()])
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each worker's timeline with matplotlib, and return the axes."""
@@ -58,7 +68,7 @@ class Run:
     def __repr__(self) -> str:
         spells = [spell for spells in self.timeline.values() for spell in spells]
         available = self.workers * self.elapsed or 1e-9
-        spent = {"body": sum(s.body for s in spells), "transfer": sum(s.transfer for s in spells)}
+        spent = {"body": self.body_seconds, "transfer": sum(s.transfer for s in spells)}
         spent["idle"] = max(available - sum(spent.values()), 0.0)
         failed = f" ({len(self.failures):,} failed)" * bool(self.failures)
         lines = [
@@ -68,6 +78,10 @@ class Run:
             *(f"{name:9} {time / available:4.0%} {time:9.3f} s" for name, time in spent.items()),
         ]
         return "\n".join(lines)
+
+
+def _as_spells(numbers: "array[float]") -> list[Spell]:
+    return [Spell(*numbers[start : start + 4]) for start in range(0, len(numbers), 4)]
 
 
 _latest = threading.local()

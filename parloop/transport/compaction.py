@@ -11,6 +11,7 @@ from parloop.transport.definitions import Lazy
 _FEWEST: Final = 256
 _SAMPLE: Final = 32
 _SHORT_TEXT: Final = 100
+_UNSIGNED: Final = "L" if array("L").itemsize == 8 else "Q"  # "L" is filled twice as fast
 _MARSHAL_KEEPS: Final = ATOMS - {range}
 
 
@@ -25,7 +26,7 @@ def compact(values: Any) -> Any:
     types = types_in(values)
     try:
         if types == {int} and first > 0:
-            return Lazy(_integers, array("Q", values).tobytes())
+            return Lazy(_integers, array(_UNSIGNED, values).tobytes())
         if types == {str} and _are_short_and_distinct(values[:_SAMPLE]):
             text = "\0".join(values)
             if text.isascii() and text.count("\0") == len(values) - 1:
