@@ -20,7 +20,8 @@ from parloop.core.errors import (
 )
 from parloop.engine.record import last_run
 from parloop.loop.cluster import Cluster, make_cluster, stop_cluster
-from parloop.loop.iterators import chunks, columns, files, grid, groups, rows
+from parloop.loop.groups import groups
+from parloop.loop.iterators import chunks, columns, files, grid, rows
 from parloop.loop.loop import Loop, foreach, times
 from parloop.timing.benchmark import benchmark
 from parloop.transport.shared import shared

@@ -72,6 +72,56 @@ def test_groups_are_those_of_pandas_with_missing_keys(backend, frame, by):
         assert_frame_equal(part, wanted)
 
 
+def assert_same_groups(results, expected):
+    assert [repr(key) for key, _ in results] == [repr(key) for key, _ in expected]
+    for (_, part), (_, wanted) in zip(results, expected):
+        assert_frame_equal(pd.DataFrame(part), pd.DataFrame(wanted))
+        assert type(part) is type(wanted)
+
+
+def keyed_frame(draw):
+    size = draw.choice([0, 1, 40])
+    with_gaps = np.where(draw.random(size) < 0.2, np.nan, draw.integers(4, size=size))
+    columns = {
+        "small": draw.choice([-128, 0, 3, 127], size).astype("int8"),
+        "far": draw.choice([-(2**63), 5, 2**63 - 1], size),
+        "high": 2**63 - 1 - draw.integers(5, size=size),
+        "float": with_gaps,
+        "nullable": pd.array(with_gaps, "Int64"),
+        "text": draw.choice(np.array(["é", "b", None]), size),
+        "category": pd.Categorical(draw.choice(["z", "a"], size), ["z", "unused", "a"]),
+        "day": pd.to_datetime(with_gaps, unit="D"),
+        "flag": draw.random(size) < 0.5,
+        "x": draw.random(size),
+    }
+    return pd.DataFrame(columns, index=pd.Index(draw.integers(3, size=size), name="row"))
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_any_grouping_gives_what_pandas_does(seed):
+    draw = np.random.default_rng(seed)
+    frame = keyed_frame(draw)
+    names = draw.choice([*frame.columns[:-1], "row"], draw.integers(1, 3), replace=False).tolist()
+    by = names[0] if draw.random() < 0.5 else names
+    flags = ("sort", "dropna", "observed", "as_index")
+    grouped = frame.groupby(by, **{flag: bool(draw.random() < 0.7) for flag in flags})
+    grouped = [grouped, grouped["x"], grouped[["x", "flag"]]][draw.integers(3)]
+    backend = ["fork", "cluster"][seed % 2]
+    assert_same_groups(foreach(grouped).dopar(lambda pair: pair, backend=backend), list(grouped))
+    expected = list(frame.groupby(by, dropna=False, observed=True))
+    assert_same_groups(list(groups(frame, by)), expected)
+
+
+@pytest.mark.parametrize("step", [1, 2**40])
+def test_more_groups_than_sixteen_bits_can_number(step):
+    frame = pd.DataFrame({"k": np.tile(np.arange(70_000)[::-1] * step, 2)})
+    found = groups(frame, "k")
+    assert len(found) == 70_000
+    for number in 0, 65_535, 65_536, 69_999:
+        key, part = found[number]
+        assert (key, list(part.index)) == (number * step, [69_999 - number, 139_999 - number])
+
+
 def test_a_slice_of_groups_holds_only_its_rows():
     frame = pd.DataFrame({"k": np.arange(100_000) % 100})
     assert len(pickle.dumps(groups(frame, "k")[3:4])) < 30_000

@@ -12,6 +12,7 @@ from parloop.core.board import Board
 from parloop.core.messages import Chunk, Event
 from parloop.transport.capture import Capture
 from parloop.transport.parcel import Parcel
+from parloop.transport.sealing import Seal
 from parloop.workers.job import Job
 
 
@@ -20,6 +21,7 @@ class Work(NamedTuple):
 
     job: Job
     capture: Capture
+    seal: Seal | None
     names: Sequence[str]  # of the variables, for messages
     tables: Sequence[Any]  # the inputs that are in memory; `Chunk.columns` may be this very list
     is_indexed: bool  # every chunk's columns are the tables
@@ -27,7 +29,6 @@ class Work(NamedTuple):
     has_fixed_chunks: bool
     is_streamed: bool
     is_pinned: bool  # iteration n must run on worker n
-    starts_alone: bool  # all of it goes to worker 0 at first, and the others may never be needed
 
 
 class Session(ABC):

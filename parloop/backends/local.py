@@ -1,7 +1,6 @@
 """A session over worker processes on this machine. The calling thread does all the waiting."""
 
 import os
-import selectors
 import signal
 import sys
 import time
@@ -16,13 +15,13 @@ from parloop.core.interrupts import interruptible
 from parloop.core.messages import STARTING, Chunk, Event, Fatal, Lost, Output, Report
 from parloop.transport.channel import Message
 from parloop.transport.pickling import unpack
+from parloop.transport.sockets import wait_for
 from parloop.workers import server
 
 _GRACE_SECONDS: Final = 0.6  # for `finally` blocks, within the second that Ctrl-C may take
 _SIGNAL_SECONDS: Final = 0.02
 # A process that the body started may hold a dead worker's socket open, which hides its end.
 _ROLL_CALL_SECONDS: Final = 0.2
-_Selector: Final = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class LocalSession(Session):
@@ -35,9 +34,9 @@ class LocalSession(Session):
         self.links = links
         self.boards = boards
         self._pid = os.getpid()
-        self._selector = _Selector()
+        self._reading: dict[int, int] = {}  # each worker under its socket's descriptor
+        self._writing: set[int] = set()  # the descriptors that have output waiting
         self._chunks_held: dict[int, int] = {}  # by each worker that has joined the loop
-        self._writing: set[int] = set()
         self._ending: set[int] = set()
         self._roll_call_at = time.monotonic() + _ROLL_CALL_SECONDS
 
@@ -56,29 +55,32 @@ class LocalSession(Session):
 
     def submit(self, worker: int, chunk: Chunk) -> int:
         parcel = self.shipment.pack_chunk(chunk)
-        link = self.links[worker]
-        if link is None:
-            self.boards[worker].reset()
-            link = self.links[worker] = self.launch(worker)
-        if worker not in self._chunks_held:
-            self._chunks_held[worker] = 0
-            self._selector.register(link.channel.socket, selectors.EVENT_READ, worker)
-            self.boards[worker].flags[RECALL : ABORT + 1] = b"\0\0"
-            self.boards[worker].flags[OVER] = 0
-            self.boards[worker].cells[POSITION] = STARTING  # it may have died since its last loop
-            self.brief(worker, link)
+        link = self._link(worker) if worker in self._chunks_held else self.enlist(worker)
         self._chunks_held[worker] += 1
         link.channel.post(server.CHUNK, parcel, chunk.start, chunk.stop)
-        self._flush(worker, link)
+        self.flush(worker)
         return parcel.size
+
+    def enlist(self, worker: int) -> Link:
+        """Have a worker join the loop."""
+        link, board = self.links[worker], self.boards[worker]
+        if link is None:
+            board.reset()
+            link = self.links[worker] = self.launch(worker)
+        self._chunks_held[worker] = 0
+        self._reading[link.channel.socket.fileno()] = worker
+        board.flags[RECALL] = board.flags[ABORT] = board.flags[OVER] = 0
+        board.cells[POSITION] = STARTING  # it may have died since its last loop
+        self.brief(worker, link)
+        return link
 
     def wait(self, timeout: float) -> list[Event]:
         events: list[Event] = []
-        for key, ready in self._select(min(timeout, _ROLL_CALL_SECONDS)):
-            if ready & selectors.EVENT_WRITE:
-                self._flush(key.data, self._link(key.data))
-            if ready & selectors.EVENT_READ:
-                self._read(key.data, events)
+        readable, writable = self._select(min(timeout, _ROLL_CALL_SECONDS))
+        for descriptor in writable:
+            self.flush(self._reading[descriptor])
+        for descriptor in readable:
+            self._read(self._reading[descriptor], events)
         if time.monotonic() > self._roll_call_at:
             self._roll_call_at = time.monotonic() + _ROLL_CALL_SECONDS
             for worker in list(self._chunks_held):
@@ -108,10 +110,10 @@ class LocalSession(Session):
         for worker, held in self._chunks_held.items():
             if abort:
                 self.boards[worker].flags[RECALL : ABORT + 1] = b"\1\1"
-            if held or self.work.job.setup:
+            if held or abort or self.work.job.setup:
                 self._ending.add(worker)
                 self._link(worker).channel.post(server.END)
-                self._flush(worker, self._link(worker))
+                self.flush(worker)
             else:
                 self.boards[worker].flags[OVER] = 1  # waking it for this would slow the next loop
         deadline = time.monotonic() + _GRACE_SECONDS
@@ -125,24 +127,22 @@ class LocalSession(Session):
             events += self.wait(_SIGNAL_SECONDS)
 
     @interruptible
-    def _select(self, timeout: float) -> list[tuple[selectors.SelectorKey, int]]:
-        ready: list[tuple[selectors.SelectorKey, int]] = self._selector.select(timeout)
-        return ready
+    def _select(self, timeout: float) -> tuple[list[int], list[int]]:
+        return wait_for(self._reading, self._writing, timeout)
 
     def _link(self, worker: int) -> Link:
         link = self.links[worker]
         assert link
         return link
 
-    def _flush(self, worker: int, link: Link) -> None:
+    def flush(self, worker: int) -> None:
+        link = self._link(worker)
         try:
             link.channel.flush()
         except ConnectionError:
             link.channel.unsent.clear()  # reading finds the end of its messages, then its death
-        if bool(link.channel.unsent) != (worker in self._writing):
-            self._writing ^= {worker}
-            wanted = selectors.EVENT_READ | selectors.EVENT_WRITE * (worker in self._writing)
-            self._selector.modify(link.channel.socket, wanted, worker)
+        note = self._writing.add if link.channel.unsent else self._writing.discard
+        note(link.channel.socket.fileno())
 
     def _read(self, worker: int, events: list[Event]) -> bool:
         """Whether there may be more."""
@@ -181,10 +181,10 @@ class LocalSession(Session):
 
     def _lose(self, worker: int) -> Lost:
         link = self._link(worker)
-        self._selector.unregister(link.channel.socket)
+        del self._reading[link.channel.socket.fileno()]
+        self._writing.discard(link.channel.socket.fileno())
         self.links[worker] = None
         del self._chunks_held[worker]
-        self._writing.discard(worker)
         self._ending.discard(worker)
         cause = link.bury()
         cells = self.boards[worker].cells

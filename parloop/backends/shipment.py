@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from parloop.backends.contract import Work
 from parloop.core.errors import TransferError
@@ -18,6 +18,16 @@ from parloop.transport.ledger import Ledger
 from parloop.transport.modules import is_importable, is_users_module, module_of
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack, pickling_error, unpack
+
+
+class _Packed(NamedTuple):
+    key: tuple[Any, ...]
+    parcel: Parcel
+    addresses: set[int]  # what packing entered into the ledger
+    sent_globals: set[tuple[int, str]]
+
+
+_latest: _Packed | None = None
 
 
 class Shipment:
@@ -38,6 +48,23 @@ class Shipment:
 
     @interruptible
     def pack_job(self) -> Parcel:
+        """An optimiser runs one short loop again and again, so the latest pickle may still do."""
+        global _latest
+        work, latest = self._work, _latest
+        if not work.job.is_constant:
+            return self._pack_job()
+        key = work.seal, work.job[1:], self._has_tables and work.tables, self._in_one_piece
+        if latest and latest.key == key:
+            for _, function in work.capture.functions:
+                if id(function) in latest.addresses:
+                    self.ledger.note(function, id(function))
+            self.ledger.sent_globals |= latest.sent_globals
+            return latest.parcel
+        parcel = self._pack_job()
+        _latest = _Packed(key, parcel, set(self.ledger.objects), self.ledger.sent_globals.copy())
+        return parcel
+
+    def _pack_job(self) -> Parcel:
         job = self._work.job
         quoted = [
             (function, name, function.__globals__[name])

@@ -210,12 +210,13 @@ class Extreme(_Builtin):
         return self._choose(left, right)
 
 
+BUILTIN_RULES: Final = {"+": Sum(), "min": Extreme("min"), "max": Extreme("max")}
+
+
 def builtin_rule(name: str, init: Any) -> Rule | None:
     """None if all must be folded in order, because nothing is known about the accumulator."""
-    if name not in ("+", "min", "max"):
-        return None
-    rule = Sum() if name == "+" else Extreme(name)
-    return rule if init is MISSING or rule.kind(init) is not RESULTS else None
+    rule = BUILTIN_RULES.get(name)
+    return rule if rule and (init is MISSING or rule.kind(init) is not RESULTS) else None
 
 
 def counted(value: Any) -> Any:

@@ -1,5 +1,8 @@
 """Cutting data frames of any library. narwhals covers all but pandas, whose index must survive."""
 
+from collections.abc import Callable
+from functools import partial
+from operator import getitem
 from typing import Any
 
 from parloop.core.values import is_frame, is_instance
@@ -26,10 +29,18 @@ def height(data: Any) -> int:
 
 def select_rows(data: Any, which: Any) -> Any:
     """``which`` is a slice or an array of positions."""
+    is_taken = is_pandas(data) and not isinstance(which, slice)
+    return data.take(which) if is_taken else row_cutter(data)(which)
+
+
+def row_cutter(data: Any) -> Callable[[slice], Any]:
     if is_pandas(data):
         # `iloc` takes twice as long as the method behind it, which tells with many small groups.
-        return data._slice(which) if isinstance(which, slice) else data.take(which)
-    return wrap(data)[which].to_native() if is_frame(data) else data[which]
+        return data._slice  # type: ignore[no-any-return]
+    if is_frame(data):
+        wrapped = wrap(data)
+        return lambda which: wrapped[which].to_native()
+    return partial(getitem, data)
 
 
 def has_default_index(data: Any) -> bool:

@@ -22,7 +22,7 @@ _EARLIER_FAILURE_SECONDS: Final = 0.05
 
 
 class Dispatcher:
-    def __init__(self, state: State, session: Session, starts_alone: bool) -> None:
+    def __init__(self, state: State, session: Session) -> None:
         self._state = state
         self._session = session
         self._queues: list[deque[Chunk]] = [deque() for _ in range(session.size)]
@@ -32,7 +32,7 @@ class Dispatcher:
         self._recovery = Recovery(state.job, session.explain_failed_start)
         self._window = Window(session.size, state.is_streamed) if state.job.is_bounded else None
         self._give_up_at: float | None = None
-        self._starts_alone = starts_alone and session.board(0) is not None
+        self._starts_alone = state.job.starts_alone and session.board(0) is not None
 
     def step(self) -> bool:
         """Do a round of work, and say whether there is more."""

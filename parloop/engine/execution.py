@@ -102,12 +102,11 @@ class Execution:
         state, run = self._state, self._run
         remember(run)
         self._begin()
-        starts_alone = history.was_quick(state)
-        session = self._choice.backend.start(state.work(starts_alone), run.workers)
+        session = self._choice.backend.start(state.work(), run.workers)
         if session is None:
             self._driver = Serial(state)
         else:
-            self._driver = Dispatcher(state, session, starts_alone)
+            self._driver = Dispatcher(state, session)
             run.backend, run.workers = session.name, session.size
             run.reason = session.reason or run.reason
 
@@ -131,7 +130,7 @@ class Execution:
             if self._state.checkpoint and not abort:
                 self._state.checkpoint.commit()
             if isinstance(driver, Dispatcher) and not abort:
-                history.note_finished(self._state)
+                history.note_finished(self._state.history_key, self._run.body_seconds)
 
     def _fail(self, error: BaseException | None) -> None:
         collector = self._state.collector

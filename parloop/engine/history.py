@@ -6,29 +6,31 @@ slow after all, the others take their share a millisecond later, as in any uneve
 
 from typing import Any, Final
 
-from parloop.engine.state import State
+from parloop.engine.feed import Feed
+from parloop.engine.plan import Plan
+from parloop.transport.capture import Capture
 
 _MOST_ITERATIONS: Final = 32
 _QUICK_SECONDS: Final = 0.0002
 _MOST_REMEMBERED: Final = 1000
-_quick: set[tuple[Any, ...]] = set()
+Key = tuple[Any, int]
+_quick: set[Key] = set()
 
 
-def _key(state: State) -> tuple[Any, ...] | None:
-    feed, code = state.feed, getattr(state.job.body, "__code__", None)
+def key_of(plan: Plan, body: Any, feed: Feed, capture: Capture, workers: int) -> Key | None:
+    """None for a loop that must be shared out from the start."""
+    code = getattr(body, "__code__", None)
     is_short = feed.is_indexed and feed.count and feed.count <= _MOST_ITERATIONS
-    minds_its_worker = (
-        "worker" in state.capture.names or state.plan.chunksize or state.plan.is_pinned
-    )
-    return (code, state.run.workers) if is_short and code and not minds_its_worker else None
+    minds_its_worker = "worker" in capture.names or plan.chunksize or plan.is_pinned
+    return (code, workers) if is_short and code and not minds_its_worker else None
 
 
-def was_quick(state: State) -> bool:
-    return _key(state) in _quick and not state.job.is_awaited
+def was_quick(key: Key | None) -> bool:
+    return key in _quick
 
 
-def note_finished(state: State) -> None:
-    if key := _key(state):
+def note_finished(key: Key | None, seconds: float) -> None:
+    if key:
         if len(_quick) > _MOST_REMEMBERED:
             _quick.clear()
-        (_quick.add if state.run.body_seconds < _QUICK_SECONDS else _quick.discard)(key)
+        (_quick.add if seconds < _QUICK_SECONDS else _quick.discard)(key)

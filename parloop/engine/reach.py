@@ -49,6 +49,8 @@ def _bystanders(plan: Plan) -> Iterator[Any]:
 def first_inputs(plan: Plan, body: Any, binding: Binding) -> dict[str, Any]:
     """By parameter, an input that the caller holds on to and so could expect to see changed."""
     sources = [source.values for level in plan.levels for source in level.sources]
+    if ATOMS.issuperset(map(type, sources)):
+        return {}
     held = {
         number: values[0]
         for number, values in enumerate(sources)

@@ -1,7 +1,6 @@
 """Where one loop variable's values come from."""
 
 import gc
-from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -12,6 +11,7 @@ from typing import Any, Final
 
 from parloop.core.errors import CaptureError, ParloopError, TransferError
 from parloop.core.values import ATOMS, brief, is_frame, is_instance, library_of
+from parloop.engine.tables import SeriesValues, Table, groups_in
 from parloop.transport.generators import is_generator
 from parloop.transport.pickling import GROUP_OF_GROUPBY
 from parloop.transport.shared import mapping_under
@@ -20,45 +20,6 @@ _SLICEABLE: Final = frozenset({range, list, tuple, str, bytes})
 _are_atoms: Final = ATOMS.issuperset
 _VIEWS: Final[tuple[type, ...]] = (type({}.keys()), type({}.values()), type({}.items()))
 _IN_MEMORY: Final = frozenset({dict, OrderedDict, set, frozenset, deque, *_VIEWS})
-
-
-class Table(ABC):
-    """Values that are cut from some data on demand, so that a forked worker can cut its own."""
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def __iter__(self) -> Iterator[Any]: ...
-
-    @abstractmethod
-    def part(self, start: int, stop: int) -> "Table":
-        """When it is pickled, it must take along only the data that it needs."""
-
-    def __getitem__(self, which: int | slice) -> Any:
-        positions = range(len(self))[which]
-        if isinstance(positions, int):
-            return next(iter(self.part(positions, positions + 1)))
-        if positions.step != 1:
-            return [self[position] for position in positions]
-        return self.part(positions.start, max(positions.start, positions.stop))
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} items for foreach>"
-
-
-class _Series(Table):
-    def __init__(self, series: Any) -> None:
-        self._series = series
-
-    def __len__(self) -> int:
-        return len(self._series)
-
-    def __iter__(self) -> Iterator[Any]:
-        yield from self._series
-
-    def part(self, start: int, stop: int) -> "_Series":
-        return _Series(self._series.iloc[start:stop])
 
 
 class Source:
@@ -100,10 +61,11 @@ class Source:
         if is_instance(values, "numpy", "ndarray") or is_instance(values, "pandas", "Index"):
             return values
         if is_instance(values, "pandas", "Series"):
-            return _Series(values)
-        # pandas's groups are views of one sorted copy, which it makes in any case.
-        is_grouped = library_of(type(values)) == "pandas" and "GroupBy" in type(values).__name__
-        return list(iter(values)) if type(values) in _IN_MEMORY or is_grouped else None
+            return SeriesValues(values)
+        if library_of(type(values)) == "pandas" and "GroupBy" in type(values).__name__:
+            is_plain = type(values).__name__ in ("DataFrameGroupBy", "SeriesGroupBy")
+            return groups_in(values) if is_plain else list(iter(values))
+        return list(values) if type(values) in _IN_MEMORY else None
 
     def repeated_values(self) -> list[Any]:
         """What every iteration gets, as from ``repeat(x)``, ``[x] * 9`` or ``(n, x)`` pairs."""
@@ -177,7 +139,7 @@ def common_length(sources: Iterable[Source], lengths: Sequence[int | None]) -> i
 def length_of(values: Any) -> int | None:
     try:
         return len(values)
-    except (TypeError, OverflowError):  # it is unsized, or a vast range
+    except (TypeError, OverflowError, ValueError):  # unsized, a vast range, or pandas 2's groups
         return None
 
 

@@ -8,6 +8,7 @@ from parloop.backends import Backend, Work
 from parloop.core.binding import bind
 from parloop.core.errors import CaptureError
 from parloop.core.messages import RESULTS, Chunk, Output, Piece
+from parloop.engine import history
 from parloop.engine.collector import Collector, RowsOf
 from parloop.engine.feed import Feed
 from parloop.engine.labels import Labels
@@ -18,6 +19,7 @@ from parloop.engine.record import Run
 from parloop.engine.replay import replay
 from parloop.transport.capture import Capture
 from parloop.transport.refusals import check_captures
+from parloop.transport.sealing import seal_of
 from parloop.workers.job import Job
 from parloop.workers.random_streams import RandomStreams, SavedStates
 
@@ -44,14 +46,19 @@ class State:
         self.capture = capture_of(plan, body)
         self._generators = generators_in_use(self.capture)
         self.lost_write: CaptureError | None = None  # until a result other than None arrives
+        self._seal = None
         if not backend.shares_memory:
-            self.lost_write = check_captures(body, self.capture, first_inputs(plan, body, binding))
+            self._seal, samples = seal_of(body, self.capture), first_inputs(plan, body, binding)
+            if samples or not self._seal or self.capture.handles:
+                self.lost_write = check_captures(body, self.capture, samples)
         labels = Labels(plan, body, binding)
         self.collector = Collector(plan, self.feed.marks, run, labels.of, is_streamed)
         self.progress = Progress(plan.progress, self.feed.count, run)
         self.checkpoint: Checkpoint | None = None
         self._before_keys: SavedStates | None = None
         needs_each_result = plan.is_labeled or plan.checkpoint
+        is_awaited = is_streamed or plan.checkpoint is not None
+        self.history_key = history.key_of(plan, body, self.feed, self.capture, run.workers)
         self.job = Job(
             body,
             binding,
@@ -62,9 +69,11 @@ class State:
             timeout=plan.timeout,
             rule=None if needs_each_result else plan.levels[-1].combiner.rule,
             stops_at_failure=plan.errors == "stop",
-            is_awaited=is_streamed or plan.checkpoint is not None,
+            is_awaited=is_awaited,
             is_bounded=not self.collector.keeps_results,
             displays="IPython" in sys.modules and _may_display(self.capture),
+            is_sealed=self._seal is not None,
+            starts_alone=history.was_quick(self.history_key) and not is_awaited,
         )
 
     def begin(self) -> None:
@@ -72,7 +81,13 @@ class State:
         if self._generators or plan.seed is not None:
             if plan.checkpoint:
                 self._before_keys = SavedStates(self._generators)
-            self.job = self.job._replace(streams=RandomStreams.derive(plan.seed, self._generators))
+            modules: tuple[str, ...] = ()
+            if plan.seed is not None:
+                from parloop.engine.draws import global_generators_in_reach
+
+                modules = global_generators_in_reach(plan, self.job.body, self.capture)
+            streams = RandomStreams.derive(self._generators, plan.seed, modules)
+            self.job = self.job._replace(streams=streams)
         if plan.checkpoint:
             from parloop.engine.checkpoint import Checkpoint
 
@@ -85,11 +100,12 @@ class State:
         if self.checkpoint:
             self.checkpoint.close()
 
-    def work(self, starts_alone: bool) -> Work:
+    def work(self) -> Work:
         plan, feed = self.plan, self.feed
         return Work(
             self.job,
             self.capture,
+            self._seal,
             names=[source.label.strip("`") for level in plan.levels for source in level.sources],
             tables=feed.tables,
             is_indexed=feed.is_indexed,
@@ -97,7 +113,6 @@ class State:
             has_fixed_chunks=plan.chunksize is not None,
             is_streamed=self.is_streamed,
             is_pinned=plan.is_pinned,
-            starts_alone=starts_alone,
         )
 
     def accept(self, pieces: list[Piece], rows_of: RowsOf) -> None:

@@ -1,15 +1,16 @@
 """Ways to loop over arrays, frames, parameter grids and files."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, pairwise
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from math import prod
 from typing import Any
 
 from parloop.core.errors import require_count
 from parloop.core.frames import height, is_pandas, select_rows, wrap
 from parloop.core.values import brief, is_frame, is_instance
-from parloop.engine.sources import Table, require_iterable, snapshots
+from parloop.engine.sources import require_iterable, snapshots
+from parloop.engine.tables import Stretches, Table
 
 
 class _Rows(Table):
@@ -30,42 +31,6 @@ class _Rows(Table):
                 yield from wrap(block).iter_rows(named=True)
             else:
                 yield from block.to_dict("records") or ({} for _ in range(len(block)))
-
-
-class _Chunks(Table):
-    """Rows between bounds, counted along ``order`` if there is one, and paired with ``keys``."""
-
-    def __init__(
-        self, data: Any, bounds: Sequence[int], keys: list[Any] | None = None, order: Any = None
-    ) -> None:
-        self._data = data
-        self._bounds = bounds
-        self._keys = keys
-        self._order = order
-
-    def __len__(self) -> int:
-        return len(self._bounds) - 1
-
-    def part(self, start: int, stop: int) -> "_Chunks":
-        keys = None if self._keys is None else self._keys[start:stop]
-        part = _Chunks(self._data, self._bounds[start : stop + 1], keys, self._order)
-        return part if self._order is None else _Chunks(*part._own_rows())
-
-    def __reduce__(self) -> Any:
-        return _Chunks, self._own_rows()
-
-    def _own_rows(self) -> tuple[Any, list[int], list[Any] | None]:
-        first, end = self._bounds[0], self._bounds[-1]
-        which = slice(first, end) if self._order is None else self._order[first:end]
-        return select_rows(self._data, which), [b - first for b in self._bounds], self._keys
-
-    def __iter__(self) -> Iterator[Any]:
-        if self._order is not None:
-            for start in range(0, len(self), 256):
-                yield from self.part(start, min(start + 256, len(self)))
-            return
-        parts = (select_rows(self._data, slice(*ends)) for ends in pairwise(self._bounds))
-        yield from parts if self._keys is None else zip(self._keys, parts)
 
 
 class _Batches:
@@ -119,51 +84,11 @@ def chunks(x: Any, *, size: int | None = None, count: int | None = None) -> Any:
         size = require_count("size", size, 1)
         if not can_be_cut:
             return iter(_Batches(x, size)) if isinstance(x, Iterator) else _Batches(x, size)
-        return _Chunks(x, [*range(0, height(x), size), height(x)])
+        return Stretches(x, [*range(0, height(x), size), height(x)])
     count = require_count("count", count, 1)
     x = x if can_be_cut else list(snapshots("The input of chunks()", x))
     each, larger = divmod(height(x), count)
-    return _Chunks(x, [n * each + min(n, larger) for n in range(min(count, height(x)) + 1)])
-
-
-def groups(frame: Any, by: Any) -> Any:
-    """Pairs of a key and its rows, sorted by key. Rows without a key are the last group.
-
-    ``by`` is a column's name, or a list of them, which makes each key a tuple.
-    """
-    import numpy
-
-    if not is_frame(frame):
-        raise TypeError(f"groups() takes a data frame, not {brief(frame)}.")
-    names = by if isinstance(by, list) else [by]
-    known = (
-        [*frame.columns, *filter(None, frame.index.names)]
-        if is_pandas(frame)
-        else wrap(frame).columns
-    )
-    for name in names or [by]:
-        if not isinstance(name, str | int | tuple) or name not in known:
-            raise ValueError(f"The frame has no column {brief(name)}. It has {brief(known)}.")
-    if is_pandas(frame):
-        grouped = frame.groupby(names, dropna=False, observed=True)
-        sizes = grouped.size()
-        keys = list(sizes.index) if len(names) > 1 else [(key,) for key in sizes.index]
-        # One number for each row's group and position sorts several times as fast as argsort.
-        count = max(len(frame), 1)
-        order = numpy.sort(grouped.ngroup().to_numpy("int64") * count + numpy.arange(len(frame)))
-        order %= count
-    else:
-        import narwhals
-
-        extra = narwhals.generate_temporary_column_name(8, names)
-        table = wrap(frame).select(names).with_row_index(extra)
-        order = table.sort([*names, extra], nulls_last=True)[extra].to_numpy()
-        counted = (
-            table.group_by(names).agg(narwhals.len().alias(extra)).sort(names, nulls_last=True)
-        )
-        keys, sizes = counted.select(names).rows(), counted[extra]
-    bounds = [0, *numpy.cumsum(sizes.to_numpy()).tolist()]
-    return _Chunks(frame, bounds, keys if by is names else [key for (key,) in keys], order)
+    return Stretches(x, [n * each + min(n, larger) for n in range(min(count, height(x)) + 1)])
 
 
 def grid(**values: Iterable[Any]) -> dict[str, list[Any]]:

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 
 ATTRIBUTE_LOADS: Final = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _GLOBAL_USES: Final = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"})
+_ASSIGNMENTS: Final = frozenset({"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"})
 
 Chain = tuple[str, ...]  # config.paths.root is ("config", "paths", "root")
 
@@ -21,6 +22,7 @@ class Mentions(NamedTuple):
     names: frozenset[str]  # of globals and attributes alike
     strings: tuple[str, ...]
     imports: tuple[tuple[str, int], ...]  # module, and the number of leading dots
+    assigns_outside: bool  # to a global, or to an attribute, or to a variable of a closure
 
 
 def instructions(code: CodeType) -> list[dis.Instruction]:
@@ -51,7 +53,13 @@ def mentions(code: CodeType) -> Mentions:
         elif step.opname == "LOAD_CONST":
             constants = step.argval if isinstance(step.argval, tuple) else (step.argval,)
             strings += (constant for constant in constants if isinstance(constant, str))
+    assigns_outside = any(
+        step.opname in _ASSIGNMENTS
+        or (step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars)
+        for step in steps
+    )
     for inner in map(mentions, inner_code(code)):
+        assigns_outside |= inner.assigns_outside
         for ours, theirs in (global_chains, inner.globals), (free_chains, inner.free):
             for name, found in theirs.items():
                 ours.setdefault(name, []).extend(found)
@@ -64,6 +72,7 @@ def mentions(code: CodeType) -> Mentions:
         frozenset(names),
         tuple(strings),
         tuple(imports),
+        assigns_outside,
     )
 
 

@@ -48,6 +48,7 @@ class Variable(NamedTuple):
     name: str
     value: Any
     namespace: dict[str, Any] | None  # None for a variable of an enclosing function
+    attributes: Chain = ()  # that the code goes on to take from it
 
 
 class Capture:
@@ -91,7 +92,7 @@ class Capture:
     def _add_variable(
         self, reach: Reach, name: str, value: Any, namespace: Any, attributes: Chain
     ) -> None:
-        self.variables.append(Variable(name, value, namespace))
+        self.variables.append(Variable(name, value, namespace, attributes))
         if isinstance(value, ModuleType) and "random" in (value.__name__, *attributes):
             self._visit_random_function(value, attributes)
         if attributes and is_mirrored(value):

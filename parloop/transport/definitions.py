@@ -51,6 +51,14 @@ def used_globals(function: FunctionType) -> Iterator[tuple[Namespace, str, Chain
                 namespace = vars(namespace[name])
 
 
+def annotations_of(function: FunctionType) -> dict[str, Any]:
+    """Python 3.14 evaluates them only now, and they may name what only a type checker imports."""
+    try:
+        return function.__annotations__
+    except Exception:
+        return {}
+
+
 def is_mirrored(value: object) -> bool:
     return isinstance(value, ModuleType) and is_users_namespace(vars(value))
 
@@ -110,7 +118,7 @@ class Definitions:
             "__doc__": function.__doc__,
             "__defaults__": function.__defaults__,
             "__kwdefaults__": function.__kwdefaults__,
-            "__annotations__": function.__annotations__,
+            "__annotations__": annotations_of(function),
             "__dict__": function.__dict__,
         }
         shell = (marshal.dumps(function.__code__), module, function.__closure__, address)
@@ -158,8 +166,12 @@ def _assign(_: object, assignments: list[tuple[ModuleType, str, Any]]) -> None:
         vars(module)[name] = value
 
 
+# Code that has run before is also specialised to its data already.
+_code_from: Final = functools.lru_cache(maxsize=256)(marshal.loads)
+
+
 def _new_function(code: bytes, module: ModuleType, closure: Any, address: int | None) -> Any:
-    function = FunctionType(marshal.loads(code), vars(module), closure=closure)
+    function = FunctionType(_code_from(code), vars(module), closure=closure)
     if address is None:
         return function
     # A function that its own closure refers to is built twice, and pickle keeps the first.

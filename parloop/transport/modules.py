@@ -58,6 +58,9 @@ def module_of(namespace: dict[str, Any]) -> str | None:
 
 
 def is_users_namespace(namespace: dict[str, Any]) -> bool:
+    path, name = namespace.get("__file__"), namespace.get("__name__")
+    if type(path) is type(name) is str and _is_users_file(path, name.partition(".")[0]):
+        return True  # whether or not it is a module's
     name = module_of(namespace)
     return name is None or is_users_module(name)
 

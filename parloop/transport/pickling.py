@@ -7,7 +7,6 @@ import pickle
 import sys
 import weakref
 from collections.abc import Callable
-from contextlib import nullcontext
 from itertools import groupby
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
@@ -59,7 +58,9 @@ def unpack(parcel: Parcel, ledger: Ledger) -> Any:
     outer = loading.ledger, loading.files  # unpickling runs users' code, which may run a loop
     loading.ledger, loading.files = ledger, parcel.files
     try:
-        with collector_paused() if len(data) > 4096 else nullcontext():
+        if len(data) < 4096:
+            return pickle.loads(data, buffers=buffers)
+        with collector_paused():
             return pickle.loads(data, buffers=buffers)
     finally:
         loading.ledger, loading.files = outer

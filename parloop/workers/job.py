@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple
 from parloop.core.binding import Binding
 from parloop.core.board import ATTEMPT, DEADLINE, POSITION
 from parloop.core.interrupts import interruptible, may_interrupt, protect_imports
-from parloop.core.regroup import Rule
+from parloop.core.regroup import Associative, Rule
 from parloop.core.values import MISSING
 from parloop.transport.generators import is_generator
 from parloop.workers.random_streams import RandomStreams
@@ -38,11 +38,19 @@ class Job(NamedTuple):
     is_awaited: bool  # results are streamed or stored, so they should not linger in a worker
     is_bounded: bool  # the caller means to hold few results at a time
     displays: bool  # the body may show rich output in the caller's notebook
+    is_sealed: bool  # see `transport.sealing`
+    starts_alone: bool  # it was over in no time when last run, so at first worker 0 gets all of it
 
     @property
     def needs_position(self) -> bool:
         """Whether the function that `open` gives relies on the board's POSITION being current."""
         return bool(self.streams or self.timeout or self.retries or self.setup)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it holds none of the user's objects, so that loading it has no effects."""
+        has_objects = self.setup or self.globals or self.streams or self.retries
+        return self.is_sealed and not has_objects and type(self.rule) is not Associative
 
     def as_tuple(self) -> tuple[Any, ...]:
         """Each class that a pickle names takes as long as a dozen of these fields."""
@@ -67,7 +75,7 @@ class Job(NamedTuple):
         if self.streams:
             call = _seeded(call, self.streams.starter(seeds_globals), cells)
         if generators := list(filter(is_generator, extras)):  # seeded alike in every worker
-            call = _seeded(call, RandomStreams.derive(None, generators).starter(), cells)
+            call = _seeded(call, RandomStreams.derive(generators).starter(), cells)
         if self.timeout:
             call = _Timed(call, self.timeout, cells, exits).call
         if self.retries and self.retries.limit:

@@ -47,18 +47,20 @@ def reseed_globals(modules: Iterable[str] = GLOBAL_GENERATOR_MODULES) -> None:
 class RandomStreams(NamedTuple):
     seed: int | None
     captured: list[tuple[Any, bytes]]  # each generator with its key
+    modules: tuple[str, ...]  # whose global generators the seed is for
 
     @classmethod
-    def derive(cls, seed: int | None, generators: Iterable[Any]) -> "RandomStreams":
+    def derive(
+        cls, generators: Iterable[Any], seed: int | None = None, modules: tuple[str, ...] = ()
+    ) -> "RandomStreams":
         """Draw a key from each generator, which also moves it on for whoever uses it next."""
         sources = {id(source): source for source in map(source_of, generators)}
-        if seed is not None:
-            for module in GLOBAL_GENERATOR_MODULES:
-                sources.pop(id(global_generator(module)), None)
-        return cls(seed, [(source, _draw_key(source)) for source in sources.values()])
+        for module in modules:
+            sources.pop(id(global_generator(module)), None)
+        return cls(seed, [(source, _draw_key(source)) for source in sources.values()], modules)
 
     def generators(self, with_globals: bool = True) -> list[tuple[Any, bytes]]:
-        modules = GLOBAL_GENERATOR_MODULES if self.seed is not None and with_globals else ()
+        modules = self.modules if with_globals else ()
         seeded = [(global_generator(name), f"{name} {self.seed}".encode()) for name in modules]
         return [*self.captured, *seeded]
 
@@ -115,7 +117,8 @@ def _seeder(source: Any) -> Callable[[bytes], None]:
     if is_instance(source, "random", "Random"):
         return lambda key: source.seed(int.from_bytes(key))
     if is_instance(source, "numpy.random", "RandomState"):
-        name = source.get_state(legacy=False)["bit_generator"]
+        # As in "RandomState(MT19937)". Reading it from the state takes 30 microseconds.
+        name = sys.modules["numpy.random"].RandomState.__str__(source).rpartition("(")[2][:-1]
         if name == "MT19937":
             from numpy import frombuffer
 

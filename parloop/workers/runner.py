@@ -66,7 +66,8 @@ class Runner:
         self._interval = _REPORT_SECONDS_FOR_TOTALS if job.rule else _REPORT_SECONDS
         if job.is_awaited and job.rule is None:
             self._interval = _REPORT_SECONDS_WHEN_AWAITED
-        self._step = 1
+        is_in_one_go = job.starts_alone and not (job.is_bounded or job.rule or self._never_twice)
+        self._step = _FEW_ROWS if is_in_one_go else 1
         self._is_quick = False
         self._unwatched: Iterator[Any] | None = None
         self._bytes_per_result = 0.0

@@ -164,15 +164,16 @@ SETTINGS: Final[dict[str, Setting]] = {
     "matplotlib style": Setting("matplotlib", _read_matplotlib, _apply_matplotlib),
 }
 _NAMES: Final = list(SETTINGS)
+_ALL: Final = list(SETTINGS.values())
 overriding_variables: Final[dict[str, str]] = {}  # a worker's own, over those of the caller
 
 Snapshot = dict[str, bytes]
 
 
-def _read(name: str) -> Any:
-    module = sys.modules.get(SETTINGS[name].module)
+def _read(setting: Setting) -> Any:
+    module = sys.modules.get(setting.module)
     try:
-        return module and SETTINGS[name].read(module)
+        return module and setting.read(module)
     except AttributeError:
         if getattr(getattr(module, "__spec__", None), "_initializing", False):
             return None  # another thread is importing it
@@ -185,7 +186,7 @@ _latest: tuple[list[Any], Snapshot] = ([], {})
 def take_snapshot() -> Snapshot:
     """In the caller. It gives the very same object as last time if nothing has changed."""
     global _latest
-    values = [_read(name) for name in _NAMES]
+    values = [_read(setting) if setting.module in sys.modules else None for setting in _ALL]
     latest = _latest
     if values != latest[0]:
         snapshot = {name: _dump(name, v) for name, v in zip(_NAMES, values) if v is not None}
@@ -243,9 +244,9 @@ class Settings:
         setting = SETTINGS[name]
         if name in self.wanted and setting.module in sys.modules:
             pickled = self.wanted[name]
-            if self._applied.get(name) != (pickled, _read(name)):  # a body may have changed it
+            if self._applied.get(name) != (pickled, _read(setting)):  # a body may have changed it
                 setting.apply(import_module(setting.module), pickle.loads(pickled))
-                self._applied[name] = (pickled, _read(name))
+                self._applied[name] = (pickled, _read(setting))
 
     def find_spec(self, module: str, path: Any = None, target: Any = None) -> Any:
         names = [name for name in self.wanted if SETTINGS[name].module == module]

@@ -1,7 +1,9 @@
+import math
 import random
 from itertools import repeat
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 
@@ -167,3 +169,85 @@ def test_a_body_that_seeds_for_itself_matches_the_plain_loop(backend):
         return np.random.rand()
 
     assert foreach(range(5)).seed(1).dopar(body) == [body(i) for i in range(5)]
+
+
+@pytest.mark.parametrize(
+    ("body", "released"),
+    [
+        (lambda: random.random(), [0.720250009988307, 0.6941341134125883]),
+        (lambda: np.random.rand(), [0.7900857844838163, 0.6744672000201701]),
+        (lambda: parloop.rng().random(), [0.16972237798101597, 0.4381264424212854]),
+    ],
+)
+def test_a_seed_gives_the_draws_that_it_always_has(backend, body, released):
+    assert times(2).seed(1).dopar(body) == times(2).seed(1).do(body) == released
+
+
+class Die:
+    def __add__(self, other):
+        return random.random() + np.random.rand()
+
+
+def roll():
+    return Die() + 1
+
+
+def with_attribute():
+    return with_attribute.draw()
+
+
+with_attribute.draw = roll
+DICE = {
+    "list": [0] * 500 + [Die()],
+    "array": np.array([Die()]),
+    "frame": pd.Series(range(10**6)),
+    "dispatcher": np.vectorize(lambda _: random.random()),
+    "ufunc": np.frompyfunc(lambda _: random.random(), 1, 1),
+}
+
+
+@pytest.mark.parametrize(
+    ("source", "inputs"),
+    [
+        ("gauss(0, 1) + math.sqrt(x)", range(4)),
+        ("rand() + sqrt(x)", [1.0, 2.0]),
+        ("np.random.permutation(10**6)[x]", np.arange(3)),
+        ("(lambda module: module.random.rand())(np)", range(4)),
+        ("(lambda module: module.random())(random)", range(4)),
+        ("getattr(np, 'ran' + 'dom').rand()", range(4)),
+        ("eval('ran' + 'dom').random()", range(4)),
+        ("__import__('random').random()", range(4)),
+        ("np.matlib.rand(1)[0, 0]", range(4)),
+        ("roll()", range(4)),
+        ("with_attribute()", range(4)),
+        ("scipy.stats.norm.rvs()", range(4)),
+        ("list[-1] + 1", range(4)),
+        ("(array + 1)[0]", range(4)),
+        ("frame.sample().iloc[0]", range(4)),
+        ("float(dispatcher(1))", range(4)),
+        ("ufunc(1)", range(4)),
+        ("x + 1", [0] * 100 + [Die()]),
+        ("x + 1", np.array([Die(), Die()])),
+        ("x.sample().iloc[0]", [DICE["frame"]] * 2),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@pytest.mark.filterwarnings("ignore:Importing from numpy.matlib")
+def test_a_seed_holds_however_a_global_generator_is_reached(source, inputs):
+    import numpy.matlib  # noqa: F401
+
+    names = {"gauss": random.gauss, "rand": np.random.rand, "sqrt": math.sqrt}
+    body = eval(f"lambda x: {source}", {**globals(), **DICE, **names})
+    loop = foreach(inputs).seed(3)
+    with_both_seeded = loop.export(unknown=None).do(body)
+    assert loop.do(body) == loop.dopar(body, backend="fork") == with_both_seeded
+
+
+def test_a_seed_does_not_load_numpy_for_a_body_that_cannot_use_it(script):
+    source = """
+        import random, sys, parloop
+        loop = parloop.times(4).seed(1)
+        assert loop.dopar(lambda: random.random()) == loop.do(lambda: random.random())
+        print("numpy" in sys.modules)
+    """
+    assert script(source) == "False"

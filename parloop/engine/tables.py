@@ -1,0 +1,111 @@
+"""Inputs that are cut from some data on demand, so that a forked worker can cut its own."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
+
+from parloop.core.frames import row_cutter, select_rows
+
+FEW_GROUPS: Final = 1 << 16  # NumPy sorts numbers of 16 bits in linear time
+
+
+class Table(ABC):
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def part(self, start: int, stop: int) -> "Table":
+        """When it is pickled, it must take along only the data that it needs."""
+
+    def __getitem__(self, which: int | slice) -> Any:
+        positions = range(len(self))[which]
+        if isinstance(positions, int):
+            return next(iter(self.part(positions, positions + 1)))
+        if positions.step != 1:
+            return [self[position] for position in positions]
+        return self.part(positions.start, max(positions.start, positions.stop))
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} items for foreach>"
+
+
+class SeriesValues(Table):
+    def __init__(self, series: Any) -> None:
+        self._series = series
+
+    def __len__(self) -> int:
+        return len(self._series)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._series
+
+    def part(self, start: int, stop: int) -> "SeriesValues":
+        return SeriesValues(self._series.iloc[start:stop])
+
+
+class Stretches(Table):
+    """Rows between bounds, counted along ``order`` if there is one, and paired with ``keys``."""
+
+    def __init__(
+        self, data: Any, bounds: Sequence[int], keys: list[Any] | None = None, order: Any = None
+    ) -> None:
+        self._data = data
+        self._bounds = bounds
+        self._keys = keys
+        self._order = order
+
+    @classmethod
+    def of_groups(cls, data: Any, keys: list[Any], numbers: Any) -> "Stretches":
+        """``numbers`` has each row's place in ``keys``, or ``len(keys)`` for a row to leave out."""
+        import numpy
+
+        sizes = numpy.bincount(numbers, minlength=len(keys))[: len(keys)]
+        if len(keys) < FEW_GROUPS:
+            order = numbers.astype("uint16").argsort(kind="stable")
+        else:  # one number for group and position sorts several times as fast as argsort
+            order = numpy.sort(numbers * len(numbers) + numpy.arange(len(numbers))) % len(numbers)
+        return cls(data, [0, *sizes.cumsum().tolist()], keys, order)
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def part(self, start: int, stop: int) -> "Stretches":
+        keys = None if self._keys is None else self._keys[start:stop]
+        part = Stretches(self._data, self._bounds[start : stop + 1], keys, self._order)
+        return part if self._order is None else Stretches(*part._own_rows())
+
+    def __reduce__(self) -> Any:
+        return Stretches, self._own_rows()
+
+    def _own_rows(self) -> tuple[Any, list[int], list[Any] | None]:
+        first, end = self._bounds[0], self._bounds[-1]
+        which = slice(first, end) if self._order is None else self._order[first:end]
+        return select_rows(self._data, which), [b - first for b in self._bounds], self._keys
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._order is not None:
+            for start in range(0, len(self), 256):
+                yield from self.part(start, min(start + 256, len(self)))
+            return
+        parts = map(row_cutter(self._data), map(slice, self._bounds, self._bounds[1:]))
+        yield from parts if self._keys is None else zip(self._keys, parts)
+
+
+def groups_in(grouped: Any) -> Stretches | list[Any]:
+    """What iterating over a pandas GroupBy gives."""
+    names = grouped.keys if type(grouped.keys) is list else [grouped.keys]
+    data = grouped._selected_obj  # nothing public tells which columns were selected
+    is_by_name = grouped.level is None and all(type(name) is str for name in names)
+    # Before pandas 3, the parts of a combined key are NumPy's scalars only while iterating.
+    has_same_keys = len(names) == 1 or not sys.modules["pandas"].__version__.startswith("2.")
+    if is_by_name and has_same_keys and grouped.as_index:
+        sizes = grouped.size()
+        keys = list(zip(sizes.index) if grouped.keys == names[:1] else sizes.index)
+        if sizes.all():  # pandas's versions differ on whether an unused category is a group
+            numbers = grouped.ngroup().fillna(len(keys)).to_numpy("int64")
+            return Stretches.of_groups(data, keys, numbers)
+    return list(iter(grouped))
