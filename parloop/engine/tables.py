@@ -59,15 +59,14 @@ class Stretches(Table):
         self._order = order
 
     @classmethod
-    def of_groups(cls, data: Any, keys: list[Any], numbers: Any) -> "Stretches":
-        """``numbers`` has each row's place in ``keys``, or ``len(keys)`` for a row to leave out."""
+    def of_groups(cls, data: Any, keys: list[Any], sizes: Any, ranks: Any) -> "Stretches":
+        """``ranks`` has a number from 0 up for each row, which sorts as the row's key does."""
         import numpy
 
-        sizes = numpy.bincount(numbers, minlength=len(keys))[: len(keys)]
-        if len(keys) < FEW_GROUPS:
-            order = numbers.astype("uint16").argsort(kind="stable")
+        if ranks.dtype == "uint16" or ranks.max(initial=0) < FEW_GROUPS:
+            order = ranks.astype("uint16", copy=False).argsort(kind="stable")
         else:  # one number for group and position sorts several times as fast as argsort
-            order = numpy.sort(numbers * len(numbers) + numpy.arange(len(numbers))) % len(numbers)
+            order = numpy.sort(ranks * len(ranks) + numpy.arange(len(ranks))) % len(ranks)
         return cls(data, [0, *sizes.cumsum().tolist()], keys, order)
 
     def __len__(self) -> int:
@@ -106,6 +105,6 @@ def groups_in(grouped: Any) -> Stretches | list[Any]:
         sizes = grouped.size()
         keys = list(zip(sizes.index) if grouped.keys == names[:1] else sizes.index)
         if sizes.all():  # pandas's versions differ on whether an unused category is a group
-            numbers = grouped.ngroup().fillna(len(keys)).to_numpy("int64")
-            return Stretches.of_groups(data, keys, numbers)
+            ranks = grouped.ngroup().fillna(len(keys)).to_numpy("int64")  # dropped rows go last
+            return Stretches.of_groups(data, keys, sizes.to_numpy(), ranks)
     return list(iter(grouped))

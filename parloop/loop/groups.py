@@ -27,17 +27,18 @@ def groups(frame: Any, by: Any) -> Any:
         keys, order, sizes = _sorted_groups(frame, names)
         bounds = [0, *sizes.cumsum().tolist()]
         return Stretches(frame, bounds, keys if by is names else [key for (key,) in keys], order)
-    keys, numbers = _small_integers(frame, names) or _numbered_groups(frame, names)
-    return Stretches.of_groups(frame, list(zip(keys)) if by == names[:1] else keys, numbers)
+    keys, sizes, ranks = _small_integers(frame, names) or _numbered_groups(frame, names)
+    return Stretches.of_groups(frame, list(zip(keys)) if by == names[:1] else keys, sizes, ranks)
 
 
-def _numbered_groups(frame: Any, names: list[Any]) -> tuple[list[Any], Any]:
-    """The keys in order, and each row's place among them."""
+def _numbered_groups(frame: Any, names: list[Any]) -> tuple[list[Any], Any, Any]:
+    """The keys in order, the size of each group, and the rank of each row's."""
     grouped = frame.groupby(names, dropna=False, observed=True)
-    return list(grouped.size().index), grouped.ngroup().to_numpy("int64")
+    sizes = grouped.size()
+    return list(sizes.index), sizes.to_numpy(), grouped.ngroup().to_numpy("int64")
 
 
-def _small_integers(frame: Any, names: list[Any]) -> tuple[list[Any], Any] | None:
+def _small_integers(frame: Any, names: list[Any]) -> tuple[list[Any], Any, Any] | None:
     """The same for the usual ids, which are far quicker to count than to hash."""
     import numpy
 
@@ -47,12 +48,14 @@ def _small_integers(frame: Any, names: list[Any]) -> tuple[list[Any], Any] | Non
         return None
     values = column.to_numpy()
     least = int(values.min())
-    if int(values.max()) - least >= max(len(values), FEW_GROUPS):
+    span = int(values.max()) - least
+    if span >= max(len(values), FEW_GROUPS):
         return None
-    offsets = numpy.subtract(values, least, dtype="int64")
-    is_present = numpy.bincount(offsets) > 0
-    numbers = offsets if is_present.all() else (is_present.cumsum() - 1)[offsets]
-    return (is_present.nonzero()[0] + least).tolist(), numbers
+    ranks = numpy.empty(len(values), "uint16" if span < FEW_GROUPS else "int64")
+    numpy.subtract(values, least, out=ranks, dtype="int64", casting="unsafe")
+    sizes = numpy.bincount(ranks if least else values)  # it would copy narrow numbers to widen them
+    (present,) = sizes.nonzero()
+    return (present + least).tolist(), sizes[present], ranks
 
 
 def _sorted_groups(frame: Any, names: list[Any]) -> tuple[list[Any], Any, Any]:

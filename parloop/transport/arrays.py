@@ -1,10 +1,15 @@
 """Arrays that pickle would copy into its stream, or should not copy at all."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Final
 
+from parloop.core.values import types_in
+from parloop.transport.definitions import Lazy
 from parloop.transport.ledger import loading
 from parloop.transport.parcel import LARGE_BUFFER, File
 from parloop.transport.shared import Segment, mapping_under
+
+_SMALL_ARRAY: Final = 4096
 
 
 def reduce_array(array: Any, files: list[File] | None) -> Any:
@@ -30,6 +35,36 @@ def reduce_array(array: Any, files: list[File] | None) -> Any:
     if plain.dtype.kind in "mM":
         return _view_as, (plain.view("int64"), plain.dtype)
     return plain.__reduce_ex__(5)
+
+
+def stacked(values: Sequence[Any]) -> Lazy | None:
+    """NumPy's scalars or small arrays, if all are alike, as one. That is ten times as fast."""
+    import numpy
+
+    first = values[0]
+    if not isinstance(first, numpy.ndarray | numpy.generic) or first.dtype.kind not in "biufc":
+        return None
+    if types_in(values) != {type(first)}:
+        return None
+    dtype, shape = first.dtype, first.shape
+    if type(first) is dtype.type:
+        return Lazy(_unstacked, numpy.array(values, dtype).tobytes(), dtype, None)
+    if type(first) is not numpy.ndarray or not (shape and 0 < first.nbytes <= _SMALL_ARRAY):
+        return None
+    # A view may be of shared memory, and an array that is there twice must stay one object.
+    are_alike = all(
+        array.base is None and array.dtype is dtype and array.shape == shape and array.flags.carray
+        for array in values
+    )
+    is_plain = are_alike and len(set(map(id, values))) == len(values)
+    return Lazy(_unstacked, b"".join(values), dtype, shape) if is_plain else None
+
+
+def _unstacked(data: bytes, dtype: Any, shape: tuple[int, ...] | None) -> list[Any]:
+    import numpy
+
+    flat = numpy.frombuffer(data, dtype)
+    return list(flat if shape is None else map(numpy.ndarray.copy, flat.reshape(-1, *shape)))
 
 
 def reduce_arrow(data: Any) -> Any:

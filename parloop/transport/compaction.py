@@ -5,10 +5,12 @@ from array import array
 from itertools import chain
 from typing import Any, Final
 
-from parloop.core.values import ATOMS, types_in
+from parloop.core.values import ATOMS, library_of, types_in
+from parloop.transport.arrays import stacked
 from parloop.transport.definitions import Lazy
 
 _FEWEST: Final = 256
+_FEWEST_OF_NUMPY: Final = 8
 _SAMPLE: Final = 32
 _SHORT_TEXT: Final = 100
 _UNSIGNED: Final = "L" if array("L").itemsize == 8 else "Q"  # "L" is filled twice as fast
@@ -17,9 +19,13 @@ _MARSHAL_KEEPS: Final = ATOMS - {range}
 
 def compact(values: Any) -> Any:
     """Something that unpickles as these values."""
-    if type(values) not in (list, tuple) or len(values) < _FEWEST:
+    if type(values) not in (list, tuple) or len(values) < _FEWEST_OF_NUMPY:
         return values
     first = values[0]
+    if library_of(type(first)) == "numpy":
+        return stacked(values) or values
+    if len(values) < _FEWEST:
+        return values
     is_long_integer = type(first) is int and abs(first) >= 2**31  # pickle is quick with the others
     if not is_long_integer and type(first) not in (str, tuple):
         return values

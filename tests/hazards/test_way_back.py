@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 import pytest
 
-from parloop import TransferError, foreach, times
+from parloop import TransferError, foreach, shared, times
 
 
 def test_the_callers_classes_are_untouched(backend, script):
@@ -299,3 +299,46 @@ def test_arrays_around_the_size_of_a_huge_page_arrive_whole_and_apart(backend, s
     results[0][:] = 0
     assert not results[0].any()
     assert all(np.array_equal(results[seed], body(seed)) for seed in range(1, 6))
+
+
+NUMPY_VALUES = {
+    "floats": lambda i: np.float64([-0.0, np.nan, np.inf, i][i % 4]),
+    "narrow floats": lambda i: np.float32(i) / 3,
+    "unsigned": lambda i: np.uint64(2**64 - 1 - i),
+    "flags": lambda i: np.int64(i) > 500,
+    "mixed scalars": lambda i: np.int64(i) if i % 50 else np.float64(i),
+    "scalars and numbers": lambda i: i / 2 if i % 50 == 49 else np.float64(i),
+    "dates": lambda i: np.datetime64(i, "D"),
+    "pairs": lambda i: (np.int64(-(2**63) + i), np.float64(i) / 7),
+    "vectors": lambda i: np.arange(3) * i,
+    "other byte order": lambda i: np.array([i, 1], ">i4"),
+    "matrices": lambda i: np.full((2, 3), i * 1j),
+    "columns first": lambda i: np.array([[1, 2], [3, i]], order="F"),
+    "uneven": lambda i: np.zeros(2 if i % 50 else 3),
+    "changing type": lambda i: np.zeros(2, "f8" if i % 50 else "i8"),
+    "no axes": np.array,
+    "empty": lambda i: np.zeros((0, 2)),
+    "masked": lambda i: np.ma.array([i, 1], mask=[0, 1]),
+}
+
+
+@pytest.mark.parametrize("kind", NUMPY_VALUES)
+def test_many_small_numpy_values_arrive_as_they_were(kind, backend):
+    def describe(value):
+        is_array = isinstance(value, np.ndarray)
+        flags = is_array and (value.flags.writeable, value.flags.f_contiguous)
+        return type(value), repr(value), getattr(value, "dtype", None), np.shape(value), flags
+
+    make = NUMPY_VALUES[kind]
+    expected = [describe(make(i)) for i in range(1000)]
+    results = foreach(range(1000)).dopar(make)
+    assert list(map(describe, results)) == expected
+    assert foreach(results).dopar(describe) == expected
+    if kind == "vectors":
+        assert not any(map(np.shares_memory, results, results[1:]))
+
+
+def test_small_views_of_a_shared_array_are_still_written_through(backend):
+    out = shared(shape=(500, 2))
+    foreach(list(out), range(500)).dopar(lambda row, i: row.fill(i))
+    assert out[:, 1].tolist() == list(range(500))
