@@ -19,6 +19,7 @@ from parloop.backends.shipment import Shipment
 from parloop.core.garbage import Living
 from parloop.core.messages import Event
 from parloop.transport.parcel import Parcel
+from parloop.transport.shared import Segment
 from parloop.workers import server
 from parloop.workers.native_threads import capping_variables
 from parloop.workers.settings import Snapshot, take_snapshot
@@ -30,7 +31,7 @@ _crews: Final["Living[Crew]"] = Living()
 class Crew:
     def __init__(self, size: int) -> None:
         self.pid = os.getpid()
-        self._memory, self.boards = processes.new_boards(size)
+        self._memory, self.boards = processes.new_boards(size, Segment.open)
         self.links: list[Link | None] = [None] * size
         self.settings: list[Snapshot | None] = [None] * size  # the last that each was sent
         self.exports: dict[str, Parcel] = {}

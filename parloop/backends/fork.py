@@ -7,6 +7,7 @@ import socket
 import sys
 from collections.abc import Callable
 from functools import partial
+from mmap import mmap
 from typing import Final, NoReturn
 
 from parloop.backends import fork_safety, processes
@@ -47,7 +48,7 @@ class ForkSession(LocalSession):
     def __init__(self, work: Work, workers: int, is_cautious: bool) -> None:
         if reason := fork_safety.hopeless() or (is_cautious and fork_safety.doubts_before_fork()):
             raise UnsafeToFork(reason)
-        _, boards = processes.new_boards(workers)
+        _, boards = processes.new_boards(workers, partial(mmap, -1))
         super().__init__(work, Shipment(work, is_forked=True), [None] * workers, boards)
         needed = workers if work.count is None else max(1, min(workers, work.count))
         cap = max(1, detect_cores() // needed)

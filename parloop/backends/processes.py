@@ -7,7 +7,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Final
+from mmap import mmap
+from typing import Final, TypeVar
 
 from parloop.core import board
 from parloop.core.board import Board
@@ -15,12 +16,12 @@ from parloop.core.garbage import Living
 from parloop.core.threads import start_errand
 from parloop.transport.channel import Channel
 from parloop.transport.parcel import CAN_PASS_FILES, File
-from parloop.transport.shared import Segment
 from parloop.workers.lifeline import tie
 
 _EXIT_SECONDS: Final = 1.0
 _HEAD_START_SECONDS: Final = 0.0003  # for the caller, which would have to share the GIL
 _MOST_WORKERS: Final = 2048
+Memory = TypeVar("Memory", bound=mmap)
 Poll = Callable[[], int | None]  # the exit code (a signal's is negative), or None while it runs
 
 # Held from a link's creation to its worker's start, so that no other worker inherits its far end.
@@ -95,10 +96,10 @@ def _give_way_to_caller(pid: int) -> None:
         pass
 
 
-def new_boards(count: int) -> tuple[Segment, list[Board]]:
+def new_boards(count: int, make_memory: Callable[[int], Memory]) -> tuple[Memory, list[Board]]:
     if count > _MOST_WORKERS:
         raise ValueError(f"One machine can have {_MOST_WORKERS} workers at most, not {count}.")
-    memory = Segment.open(count * board.SIZE)
+    memory = make_memory(count * board.SIZE)
     return memory, [board.nth(memory, number) for number in range(count)]
 
 

@@ -107,6 +107,7 @@ class Execution:
             self._driver = Serial(state)
         else:
             self._driver = Dispatcher(state, session)
+            state.progress.let_workers_start()
             run.backend, run.workers = session.name, session.size
             run.reason = session.reason or run.reason
 

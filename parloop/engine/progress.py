@@ -25,20 +25,18 @@ class Progress:
         if wish is False:
             self._due = float("inf")
 
+    def let_workers_start(self) -> None:
+        """The first drawing takes longest, and they should not have to wait for it."""
+        self._due += _REDRAW_SECONDS
+
     def update(self) -> None:
         if (now := perf_counter()) < self._due:
             return
         self._due = now + _REDRAW_SECONDS
-        if self._bar is None:
-            in_notebook = _is_in_notebook()
-            is_watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
-            if self._wish is None and not is_watched:
-                self._due = float("inf")
-                return
-            from parloop.engine.bars import NotebookBar, TerminalBar
-
-            label = self._wish if isinstance(self._wish, str) else None
-            self._bar = (NotebookBar if in_notebook else TerminalBar)(label, self._total)
+        if self._bar is None and self._wish is None and not _is_watched():
+            self._due = float("inf")
+            return
+        self._bar = self._bar or self._new_bar()
         self._bar.draw(self._run.finished, now - self._began)
 
     def make_room(self) -> None:
@@ -46,10 +44,21 @@ class Progress:
             self._bar.clear()
 
     def close(self, is_complete: bool) -> None:
-        if self._bar:
-            bar, self._bar, self._due = self._bar, None, float("inf")
+        if self._bar or (is_complete and self._wish not in (None, False)):
+            bar, self._bar, self._wish = self._bar or self._new_bar(), None, False
+            self._due = float("inf")
             bar.total = self._run.finished if is_complete else bar.total
             bar.close(self._run.finished, perf_counter() - self._began)
+
+    def _new_bar(self) -> "Bar":
+        from parloop.engine.bars import NotebookBar, TerminalBar
+
+        label = self._wish if isinstance(self._wish, str) else None
+        return (NotebookBar if _is_in_notebook() else TerminalBar)(label, self._total)
+
+
+def _is_watched() -> bool:
+    return _is_in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
 
 
 def _is_in_notebook() -> bool:

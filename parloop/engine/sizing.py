@@ -13,12 +13,14 @@ from parloop.workers.job import Job
 
 _CHUNK_SECONDS: Final = 0.05
 _CHUNK_SECONDS_WHEN_AWAITED: Final = 0.02
-_SHORTEST_CHUNK_SECONDS: Final = 0.0004
+_SHORTEST_CHUNK_SECONDS: Final = 0.001
 _CALLER_SECONDS_PER_WORKER: Final = 0.001  # the caller's share grows with the workers it serves
 _LONGEST_CHUNK_SECONDS: Final = 0.4
 _WORK_PER_OVERHEAD: Final = 30
+_LEAST_WORK_PER_OVERHEAD: Final = 4
 _CHUNK_BYTES: Final = 4 << 20
 _MOST_ROWS_HELD: Final = 1 << 15
+_ROWS_IN_CACHE: Final = 1 << 13  # inputs that are read, sent and freed before they have cooled
 _FIRST_CHUNK: Final = 4
 _GROWTH: Final = 64
 
@@ -31,6 +33,8 @@ class Sizer:
         self._shortest = _CHUNK_SECONDS_WHEN_AWAITED if job.is_awaited else _CHUNK_SECONDS
         must_keep_close = job.is_awaited or (job.is_bounded and not self._reduces)
         self._most_rows = _MOST_ROWS_HELD if must_keep_close or not is_indexed else inf
+        if not is_indexed and not session.latency:
+            self._most_rows = _ROWS_IN_CACHE
         self._may_start_large = session.inherits_tables and self._most_rows == inf
         self._seconds: float | None = None  # for each iteration, as last seen
         self._largest = 0
@@ -84,7 +88,8 @@ class Sizer:
             _CALLER_SECONDS_PER_WORKER * self._workers,
             _WORK_PER_OVERHEAD * self._latency,
         )
-        worthwhile = (_SHORTEST_CHUNK_SECONDS + self._overhead + 5 * self._latency) / self._seconds
+        shortest = _SHORTEST_CHUNK_SECONDS + _LEAST_WORK_PER_OVERHEAD * self._overhead
+        worthwhile = (shortest + 5 * self._latency) / self._seconds
         size = int(
             min(
                 duration / self._seconds,

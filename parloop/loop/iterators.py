@@ -133,7 +133,8 @@ def _local_files(pattern: str) -> list[Any]:
     for reading in pattern.replace("[", "[[]"), pattern:
         if found := set(filter(os.path.isfile, glob(reading, recursive=True))):
             break
-    return sorted(map(Path, sorted(found)))  # paths compare slowly, and now only once each
+    # The order that paths have, without the time that they take to compare.
+    return list(map(Path, sorted(found, key=lambda name: os.path.normcase(name).split(os.sep))))
 
 
 def _remote_files(url: str, options: dict[str, Any]) -> list[Any]:
