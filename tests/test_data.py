@@ -205,6 +205,50 @@ def test_a_labeled_sweep_is_a_tidy_table(backend):
     }
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1, 2, 3],
+        [1, 2.5, 3],
+        ["a", None, "c"],
+        [True, False, True],
+        [(1, 2), (3, 4), (5, 6)],
+        list(pd.date_range("2020", periods=3, tz="UTC")),
+        [np.nan, 1.0, 2.0],
+        list(np.arange(3.0)),
+    ],
+)
+@pytest.mark.parametrize("own", ["absent", "same", "other", "sometimes"])
+@pytest.mark.parametrize("index", [None, [7, 7]])
+def test_labeled_frames_bind_as_each_would_alone(values, own, index):
+    def body(n, k):
+        extra = {"absent": {}, "same": {"k": [k, k]}, "other": {"k": ["?", "?"]}}
+        columns = extra.get(own, extra["same" if n else "absent"])
+        return pd.DataFrame({"x": [n, n], **columns}, index).iloc[: 2 * (n != 1)]
+
+    def bind(numbers):
+        loop = foreach(n=numbers, k=[values[n] for n in numbers])
+        return loop.labeled().combine("rbind").do(body)
+
+    expected = pd.concat([bind([0]), bind([2])], ignore_index=index is None)
+    assert_frame_equal(bind([0, 1, 2]), expected)
+    assert list(expected["n"]) == [0, 0, 2, 2]
+
+
+@pytest.mark.parametrize("labels", [["a", "é"], pd.Index(["a", "b"], dtype=object), [0, "0"]])
+def test_many_frames_with_the_same_columns_stay_separate(backend, labels):
+    def make(n):
+        columns = pd.Index(
+            labels, dtype=object if n % 7 == 6 else None, name="k" * (n == 9) or None
+        )
+        return pd.DataFrame([[n, 0.5]], pd.RangeIndex(n, n - 3, -3, name="row"), columns)
+
+    frames = foreach(range(200)).dopar(make)
+    frames[100].columns.name = "changed"
+    for n in *range(100), *range(101, 200):
+        assert_frame_equal(frames[n], make(n), check_index_type=True)
+
+
 @pytest.mark.parametrize("make", ["pl.DataFrame", "pa.table"])
 def test_polars_and_arrow(script, make):
     """In a script, since polars's threads would keep the other tests from forking."""

@@ -222,6 +222,32 @@ def test_partition_matches_pandas(cluster, frame):
     assert_frame_equal(partition(frame, cluster=cluster).map(lambda part: part).collect(), frame)
 
 
+@pytest.mark.parametrize(
+    "frame",
+    [
+        SALES,
+        SALES.sort_values("state", ignore_index=True),
+        SALES.set_index(np.arange(len(SALES)) % 3),
+        SALES.set_index(["state", "sales"], drop=False).rename_axis(["a", None]),
+    ],
+)
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda part: part,
+        lambda part: part.reset_index(drop=True),
+        lambda part: part.iloc[: len(part) % 2],
+        lambda part: part.assign(n=len(part) if len(part) % 2 else 0.5),
+        lambda part: part.assign(**{f"n{len(part) % 2}": 1}),
+        lambda part: part[["sales"]].describe(),
+    ],
+)
+def test_collecting_a_partition_is_a_labeled_rbind(cluster, frame, fn):
+    loop = foreach(parloop.groups(frame, "state")).labeled().combine("rbind")
+    expected = loop.do(lambda state, part: fn(part))
+    assert_frame_equal(partition(frame, "state", cluster).map(fn).collect(), expected)
+
+
 def test_an_empty_partition(cluster):
     assert_frame_equal(
         partition(SALES.iloc[:0], "state", cluster).map(len).collect(), SALES.iloc[:0]

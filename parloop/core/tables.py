@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from parloop.core.frames import has_default_index, wrap
+from parloop.core.labeling import is_same, label_at_once, labels_of, with_labels
 from parloop.core.values import Labeled, brief, is_frame, is_instance, library_of
 
 Numbered = list[tuple[Any, Any]]  # results, each with the name that an error should give it
@@ -14,23 +15,27 @@ Numbered = list[tuple[Any, Any]]  # results, each with the name that an error sh
 def bind_table(results: Numbered, name: str) -> Any:
     if name == "cbind" and not isinstance(results[0][1], Labeled):
         return _side_by_side(results)
+    if name == "rbind" and all(_is_labeled_pandas(result) for _, result in results):
+        bare = _one_below_another([(source, result.result) for source, result in results])
+        if (table := label_at_once(bare, [result for _, result in results])) is not None:
+            return table
     frames: Numbered = []
     for are_frames, group in groupby(results, lambda pair: is_frame(_value_of(pair[1]))):
         run = list(group)
         if are_frames:
-            frames += ((source, _with_labels(result)) for source, result in run)
+            frames += ((source, with_labels(result)) for source, result in run)
         else:
             frames.append((run[0][0], _from_records(run, name)))
     table = _one_below_another(frames)
     return table if name == "rbind" else wrap(table).to_pandas().T
 
 
+def _is_labeled_pandas(result: Any) -> bool:
+    return isinstance(result, Labeled) and is_instance(result.result, "pandas", "DataFrame")
+
+
 def _value_of(result: Any) -> Any:
     return result.result if isinstance(result, Labeled) else result
-
-
-def _labels_of(result: Labeled) -> dict[Any, Any]:
-    return {name: value for name, value in result.variables.items() if not is_frame(value)}
 
 
 def _as_record(value: Any) -> Any:
@@ -73,9 +78,9 @@ def _records(results: Numbered, name: str) -> list[dict[Any, Any]]:
                     )
                 record = dict(enumerate(record))
         if is_labeled:
-            labels = _labels_of(result)
+            labels = labels_of(result)
             clashes = {
-                key for key in labels if key in record and not _same(record[key], labels[key])
+                key for key in labels if key in record and not is_same(record[key], labels[key])
             }
             record = labels | {
                 f"{k}_result" if k in clashes else k: v for k, v in dict(record).items()
@@ -85,11 +90,6 @@ def _records(results: Numbered, name: str) -> list[dict[Any, Any]]:
     return records
 
 
-def _same(first: Any, second: Any) -> bool:
-    """By their text, under which a missing key equals itself and NumPy's 1 equals Python's."""
-    return first is second or str(first) == str(second)
-
-
 def _from_records(results: Numbered, name: str) -> Any:
     import pandas
 
@@ -97,39 +97,6 @@ def _from_records(results: Numbered, name: str) -> Any:
     if all(is_instance(value, "pandas", "Series") and value.name is not None for value in values):
         return pandas.DataFrame(values)  # their names become the index
     return pandas.DataFrame(_records(results, name))
-
-
-def _with_labels(result: Any) -> Any:
-    """The variables become the first columns, unless the frame has them already."""
-    if not isinstance(result, Labeled):
-        return result
-    frame, labels = result.result, _labels_of(result)
-    if is_instance(frame, "pandas", "DataFrame"):
-        frame = frame.copy(deep=False)
-        for name, value in reversed(labels.items()):
-            if name in frame and not all(
-                _same(cell, value) for cell in frame[name].drop_duplicates()
-            ):
-                frame = frame.rename(columns={name: f"{name}_result"})
-            if name not in frame:
-                frame.insert(0, name, [value] * len(frame))
-        return frame
-    import narwhals
-
-    wrapped = wrap(frame)
-    for name, value in reversed(labels.items()):
-        name = str(name)
-        if name in wrapped.columns and not all(
-            _same(c, value) for c in wrapped[name].unique().to_list()
-        ):
-            wrapped = wrapped.rename({name: f"{name}_result"})
-        if name not in wrapped.columns:
-            cell = str(value) if is_instance(value, "pathlib", "PurePath") else value
-            column = narwhals.new_series(
-                name, [cell] * len(wrapped), backend=wrapped.implementation
-            )
-            wrapped = wrapped.with_columns(column).select(name, *wrapped.columns)
-    return wrapped.to_native()
 
 
 def _of_one_library(frames: Numbered, name: str) -> tuple[str, Numbered]:

@@ -1,10 +1,12 @@
 """Shards of a data frame that stay in a cluster's workers, as in multidplyr."""
 
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from functools import partial
 from heapq import heapify, heapreplace
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from parloop import (
@@ -19,7 +21,39 @@ from parloop import (
     worker,
 )
 
-_Shard = list[tuple[int, Any]]  # groups, each with its rank in key order
+
+class _Shard(list[tuple[int, Any]]):
+    """Groups, each with its rank in key order. pandas frames that are alike travel as one."""
+
+    is_from_one_frame = False
+
+    def __reduce__(self) -> Any:
+        parts = [part for _, part in self]
+        if not _can_be_bound(parts, self.is_from_one_frame):
+            return _Shard, (list(self),)
+        ranks, sizes = [rank for rank, _ in self], list(map(len, parts))
+        return _cut, (sys.modules["pandas"].concat(parts), ranks, sizes)
+
+
+def _can_be_bound(parts: list[Any], are_alike: bool) -> bool:
+    """Whether binding these and cutting them apart again would give them back."""
+    pandas = sys.modules.get("pandas")
+    if not pandas or set(map(type, parts)) != {pandas.DataFrame}:
+        return False
+    if any(part.attrs or part.empty for part in parts):
+        return False
+    if sum(type(part.index) is pandas.RangeIndex and not part.index.start for part in parts) > 1:
+        return False  # "rbind" renumbers default indexes, and must still know them
+    layouts = (
+        (p.columns.tolist(), p.columns.names, p.dtypes.tolist(), p.index.names, p.index.dtype)
+        for p in parts
+    )
+    return are_alike or all(left == right for left, right in pairwise(layouts))
+
+
+def _cut(frame: Any, ranks: list[int], sizes: list[int]) -> _Shard:
+    ends = pairwise(accumulate(sizes, initial=0))
+    return _Shard(zip(ranks, (frame.iloc[start:stop] for start, stop in ends)))
 
 
 class _Layout(NamedTuple):
@@ -117,7 +151,9 @@ class Partition:
 
 def _balanced(parts: list[Any], count: int) -> list[_Shard]:
     """The largest first, each to the shard that has the fewest rows so far."""
-    shards: list[_Shard] = [[] for _ in range(count)]
+    shards = [_Shard() for _ in range(count)]
+    for shard in shards:
+        shard.is_from_one_frame = True
     loads = [(0, number) for number in range(count)]
     heapify(loads)
     for rank, part in sorted(enumerate(parts), key=lambda pair: -len(pair[1])):
@@ -142,9 +178,8 @@ def _shard(name: str) -> _Shard:
 
 
 def _map(fn: Callable[[Any], Any], source: str, target: str) -> None:
-    _keep(
-        target, [(rank, None if part is None else fn(_own(part))) for rank, part in _shard(source)]
-    )
+    results = ((rank, None if part is None else fn(_own(part))) for rank, part in _shard(source))
+    _keep(target, _Shard(results))
 
 
 def _own(part: Any) -> Any:

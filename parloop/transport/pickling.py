@@ -17,6 +17,7 @@ from parloop.transport import definitions
 from parloop.transport.arrays import reduce_array, reduce_arrow, reduce_masked
 from parloop.transport.exceptions import reduce_exception
 from parloop.transport.generators import global_generator, global_generator_module
+from parloop.transport.indexes import reduce_labels, reduce_range
 from parloop.transport.ledger import Ledger, callers_classes, inherited_class, known, loading, noted
 from parloop.transport.modules import is_importable, is_users_module
 from parloop.transport.parcel import CAN_PASS_FILES, LARGE_BUFFER, File, Parcel
@@ -90,6 +91,7 @@ class _Pickler(pickle.Pickler):
         self.definitions = definitions.Definitions(ledger, self.mirrors_modules)
         self.defined: list[Any] = []
         self.files: list[File] = []
+        self.labels: dict[Any, Any] = {}
 
     def reducer_override(self, value: Any) -> Any:
         """Called for all but the built-in scalars and containers."""
@@ -219,6 +221,10 @@ def _reducer_for(cls: type) -> _Reducer | None:
         return lambda _, scalar: (cls, (plain(scalar),))
     if library == "numpy" and name == "MaskedArray":
         return lambda _, array: reduce_masked(array)
+    if library == "pandas" and name == "Index":
+        return lambda pickler, index: reduce_labels(index, pickler.labels)
+    if library == "pandas" and name == "RangeIndex":
+        return lambda _, index: reduce_range(index)
     if library == "pyarrow" and hasattr(cls, "get_total_buffer_size"):
         return lambda _, data: reduce_arrow(data)
     if (library, name) in (("random", "Random"), ("numpy", "RandomState")):
