@@ -176,6 +176,12 @@ class _Pickler(pickle.Pickler):
         module = global_generator_module(generator)
         return (global_generator, (module,)) if module and self.outbound else NotImplemented
 
+    def reduce_index(self, index: Any) -> Any:
+        if self.to is To.DISK:  # where pandas's own form is the one that lasts
+            return NotImplemented
+        is_range = type(index).__name__ == "RangeIndex"
+        return reduce_range(index) if is_range else reduce_labels(index, self.labels)
+
     def reduce_stream(self, stream: Any) -> Any:
         for name in "stdout", "stderr":
             if stream is getattr(sys, name) or stream is getattr(sys, f"__{name}__"):
@@ -221,10 +227,8 @@ def _reducer_for(cls: type) -> _Reducer | None:
         return lambda _, scalar: (cls, (plain(scalar),))
     if library == "numpy" and name == "MaskedArray":
         return lambda _, array: reduce_masked(array)
-    if library == "pandas" and name == "Index":
-        return lambda pickler, index: reduce_labels(index, pickler.labels)
-    if library == "pandas" and name == "RangeIndex":
-        return lambda _, index: reduce_range(index)
+    if library == "pandas" and name in ("Index", "RangeIndex"):
+        return _Pickler.reduce_index
     if library == "pyarrow" and hasattr(cls, "get_total_buffer_size"):
         return lambda _, data: reduce_arrow(data)
     if (library, name) in (("random", "Random"), ("numpy", "RandomState")):

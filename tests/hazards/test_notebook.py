@@ -47,7 +47,8 @@ from sklearn.cluster import KMeans
 data = np.random.default_rng(0).random((2000, 3))
 def fit(k): return round(KMeans(k, random_state=0).fit(data).inertia_, 3)
 expected = [fit(2), fit(3)]
-print(all(foreach([2, 3]).dopar(fit) == expected for _ in range(10)), last_run().backend)
+loop = foreach([2, 3]).progress(False)
+print(all(loop.dopar(fit) == expected for _ in range(10)), last_run().backend)
 """)
     assert output.split() == ["True", "cluster" if kernel.backend == "cluster" else "fork"]
 

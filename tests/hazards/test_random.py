@@ -232,7 +232,7 @@ DICE = {
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-@pytest.mark.filterwarnings("ignore:Importing from numpy.matlib")
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 def test_a_seed_holds_however_a_global_generator_is_reached(source, inputs):
     import numpy.matlib  # noqa: F401
 
