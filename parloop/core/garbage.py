@@ -1,4 +1,4 @@
-"""Dealings with Python's garbage collection.
+"""Dealings with Python's memory management.
 
 An exception cannot leave a finaliser, so a Ctrl-C that meets one written in Python is lost. What a
 loop leaves behind is therefore cleaned up by compiled code alone.
@@ -8,9 +8,10 @@ import gc
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Generic, TypeVar
+from typing import Final, Generic, TypeVar
 
 T = TypeVar("T")
+_POOL_BYTES: Final = 1 << 14
 
 
 class Living(Generic[T]):
@@ -27,6 +28,20 @@ class Living(Generic[T]):
 
     def __len__(self) -> int:
         return len(self._references)
+
+
+def plug_small_holes() -> list[int]:
+    """For as long as the result is kept, Python's allocator has room for a few small objects.
+
+    It always takes from the pool that last stopped being full. If that has a single hole, every
+    temporary integer fills and frees it, and relinking the pool slows arithmetic by up to 15 %.
+    """
+    plugs = list(range(1000, 1064))
+    for start in range(56):
+        if id(plugs[start]) // _POOL_BYTES == id(plugs[start + 7]) // _POOL_BYTES:
+            del plugs[start : start + 8]
+            break
+    return plugs
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from typing import Any, Final
 
 from parloop.core.board import ATTEMPT, PAUSE, POSITION, REACHED, RECALL, Board
 from parloop.core.errors import ParloopError
+from parloop.core.garbage import plug_small_holes
 from parloop.core.messages import BETWEEN, FAILED, RESULTS, Chunk, Piece
 from parloop.core.regroup import Regrouper
 from parloop.core.values import ATOMS
@@ -107,6 +108,8 @@ class Runner:
         is_watched = self._unwatched is None
         if self._minds_size and stop - start > _ROWS_PER_LOOK:
             rows = chain.from_iterable(self._until_slow(rows, stop - start))
+        if self._pace * step > _SLICE_SECONDS / 4 and not job.starts_alone:
+            self._plugs = plug_small_holes()
         began = perf_counter()
         self._bookkeeping.release()
         try:
