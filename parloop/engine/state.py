@@ -49,7 +49,7 @@ class State:
         self._seal = None
         if not backend.shares_memory:
             self._seal, samples = seal_of(body, self.capture), first_inputs(plan, body, binding)
-            if samples or not self._seal or self.capture.handles:
+            if samples or not self._seal:
                 self.lost_write = check_captures(body, self.capture, samples)
         labels = Labels(plan, body, binding)
         self.collector = Collector(plan, self.feed.marks, run, labels.of, is_streamed)

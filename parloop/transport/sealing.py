@@ -19,7 +19,7 @@ _LONGEST_TEXT: Final = 1000  # a seal is kept, and must not keep data alive
 
 def seal_of(body: Any, capture: Capture) -> Seal | None:
     own = {id(function): function for _, function in capture.functions}
-    if id(body) not in own or capture.quoted:
+    if id(body) not in own or capture.quoted or capture.generators or capture.handles:
         return None
     seal: Seal = [id(body), len(sys.modules)]  # an import may add a submodule that the code names
     values = [variable.value for variable in capture.variables]

@@ -1,7 +1,6 @@
 """The life of a lasting worker, which serves one loop after another."""
 
 import gc
-import importlib
 import logging  # noqa: F401  # so that the relay takes it over before any body uses it
 import multiprocessing
 import os
@@ -9,10 +8,8 @@ import pickle
 import signal
 import socket
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
 from time import perf_counter
-from typing import Any, Final, NamedTuple
+from typing import Final
 
 from parloop.core import board
 from parloop.core.board import OVER, POSITION, Board
@@ -22,12 +19,10 @@ from parloop.transport import libc
 from parloop.transport.channel import Channel, Message
 from parloop.transport.ledger import Ledger
 from parloop.transport.modules import is_users_module
-from parloop.transport.parcel import Parcel
-from parloop.transport.pickling import unpack
 from parloop.transport.shared import Segment
 from parloop.transport.sockets import wait_for
 from parloop.workers import identity, lifeline, settings
-from parloop.workers.job import Job
+from parloop.workers.loader import Loader
 from parloop.workers.random_streams import reseed_globals
 from parloop.workers.server import JOB, SETTINGS, STORE, Server
 
@@ -68,38 +63,17 @@ def allow_children() -> None:
     multiprocessing.set_start_method(None, force=True)
 
 
-class _Loaded(NamedTuple):
-    parcel: Parcel
-    job: Job
-    tables: Sequence[Any]
-    ledger: Ledger
-
-
-def _load(parcel: Parcel) -> _Loaded:
-    ledger = Ledger(is_forked=False)
-    try:
-        fields, tables, ledger.inputs = unpack(parcel, ledger)
-    except BaseException as error:
-        ledger.mirrors.remove()
-        error.add_note("Raised while a worker was loading the body and what it captures.")
-        raise
-    return _Loaded(parcel, Job.from_tuple(fields), tables, ledger)
-
-
 class _LastingServer(Server):
     def __init__(self, channel: Channel, board: Board, index: int, early: list[Message]) -> None:
         super().__init__(channel, board, Ledger(is_forked=False))
         self._index = index
         self._early = early
         self._store: dict[str, object] = {}
-        self._settings = settings.Settings()
+        self._loader = Loader()
         self._job_bytes = 0
         self._awake_until = 0.0
         self._modules: set[str] = set(sys.modules)
         self._is_untidy = self._is_in_loop = False
-        self._may_come_again: Parcel | None = None
-        self._spare: _Loaded | None = None  # a fresh copy of that job, made while waiting
-        self._is_settled = False  # the caller's settings were restored while waiting
 
     def receive(self) -> list[Message]:
         if self._early:
@@ -118,9 +92,7 @@ class _LastingServer(Server):
 
     def handle(self, message: Message) -> None:
         if message.type == SETTINGS:
-            self._settings.wanted = pickle.loads(message.parcel.data)
-            self._is_settled, self._spare = False, None
-            importlib.invalidate_caches()
+            self._loader.take_settings(message.parcel)
         elif message.type == STORE:
             self._update_store(message)
         elif message.type == JOB:
@@ -134,43 +106,27 @@ class _LastingServer(Server):
     def _end_loop_if_over(self) -> None:
         if self._is_in_loop and self.board.flags[OVER]:
             self.end_loop()
-            with suppress(Exception):  # the next loop tries again, and can report it
-                self._settings.apply_after_loading()
-                self._is_settled = True
-                if self._may_come_again:
-                    self._spare = _load(self._may_come_again)
-                    self._spare.ledger.mirrors.remove()
+            self._loader.prepare_for_next()
 
     def _update_store(self, message: Message) -> None:
         if self._is_in_loop:
             self.end_loop()
-        self._settings.apply_before_loading()
-        self._is_untidy, self._is_settled = True, False
-        identity.update_store(self._store, message.parcel)
+        self._is_untidy = True
+        self._loader.load_export(self._store, message.parcel)
 
     def _load_job(self, message: Message) -> None:
         self.board.cells[POSITION] = STARTING
         if self._is_in_loop:
             self.end_loop()
         self._is_untidy = self._is_in_loop = True
-        was_settled, self._is_settled, self._may_come_again = self._is_settled, False, None
         self._job_bytes = message.parcel.size
         self._awake_until = perf_counter() + _AWAKE_SECONDS
         identity.become(identity.Worker(self._index, message.first, self._store))
-        self._settings.apply_before_loading()
+        self._loader.settings.apply_before_loading()
         self.relay.attach()
         if message.second:
             self.relay.take_over_display(start_shell=True)
-        loaded, self._spare = self._spare, None
-        if loaded and loaded.parcel.data == message.parcel.data:
-            loaded.ledger.mirrors.install()
-        else:
-            loaded = _load(message.parcel)
-        _, self.job, self.tables, self.ledger = loaded
-        if self.job.starts_alone and self.job.is_constant and not loaded.parcel.files:
-            self._may_come_again = loaded.parcel
-        if not was_settled:  # libraries that have only now been loaded got theirs on import
-            self._settings.apply_after_loading()
+        self.job, self.tables, self.ledger = self._loader.load_job(message.parcel)
 
     def end_loop(self) -> None:
         self._is_in_loop = False

@@ -216,6 +216,7 @@ class Settings:
         self.wanted: Mapping[str, bytes] = {}
         self._applied: dict[str, tuple[bytes, Any]] = {}
         self._importing: set[str] = set()
+        self.has_seen_import = False  # which may have changed some since they were applied
         sys.meta_path.insert(0, self)
 
     @contextmanager
@@ -239,6 +240,7 @@ class Settings:
     def apply_after_loading(self) -> None:
         for name in _NAMES[_BEFORE_LOADING:]:
             self._apply(name)
+        self.has_seen_import = False
 
     def _apply(self, name: str) -> None:
         setting = SETTINGS[name]
@@ -249,6 +251,7 @@ class Settings:
                 self._applied[name] = (pickled, _read(setting))
 
     def find_spec(self, module: str, path: Any = None, target: Any = None) -> Any:
+        self.has_seen_import = True
         names = [name for name in self.wanted if SETTINGS[name].module == module]
         if not names or module in self._importing:
             return None

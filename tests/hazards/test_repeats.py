@@ -4,6 +4,7 @@ import decimal
 import os
 import resource
 import signal
+import sys
 import time
 import traceback
 
@@ -104,6 +105,32 @@ def test_settings_that_a_body_changes_are_put_back(cluster):
     assert repeatedly(body, cluster, times(1)) == [("warn", 28, None)]
     with np.errstate(divide="ignore"):
         assert times(1).dopar(body, backend=cluster) == [("ignore", 28, None)]
+
+
+def test_settings_that_a_library_changes_on_import_are_put_back(script):
+    folder = script.folder / "site-packages"
+    folder.mkdir()
+    (folder / "bossy.py").write_text("import decimal; decimal.getcontext().prec = 3")
+    source = """
+        import decimal, sys, time, parloop
+        sys.path.append("site-packages")
+        import bossy
+        decimal.getcontext().prec = 9
+        with parloop.make_cluster(1) as cluster:
+            for _ in range(3):
+                cluster.call(int)
+            time.sleep(0.4)
+            print(*cluster.call(lambda: bossy and decimal.getcontext().prec))
+    """
+    assert script(source) == "9"
+
+
+def test_annotations_that_cannot_be_evaluated(backend):
+    if sys.version_info < (3, 14):
+        body = define("def body(x: 'Missing'): return x")["body"]
+    else:
+        body = define("def body(x: Missing): return x")["body"]
+    assert foreach(range(3)).dopar(body) == [0, 1, 2]
 
 
 def test_an_export_between_repeats(cluster):
