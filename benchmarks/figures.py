@@ -58,13 +58,17 @@ def in_new_process(code):
 
 @figure
 def small_loops():
+    weights = np.ones(8)
     with multiprocessing.Pool(WORKERS) as pool, parloop.make_cluster(WORKERS) as cluster:
-        seconds = alternate(
+        plain, with_data, theirs = alternate(
             lambda: foreach(range(8)).dopar(workloads.square, backend=cluster),
+            lambda: foreach(range(8)).dopar(lambda i: weights[i] * i, backend=cluster),
             lambda: pool.map(workloads.square, range(8)),
+            rounds=21,
             repeats=200,
         )
-    yield "8 trivial iterations on a warm cluster", versus(*seconds, "a kept `Pool`")
+    yield "8 trivial iterations on a warm cluster", versus(plain, theirs, "a kept `Pool`")
+    yield "The same with a captured array", versus(with_data, theirs, "that `Pool` without one")
     seconds = alternate(
         in_new_process("import parloop; parloop.foreach(range(8)).dopar(lambda x: x * x)"),
         in_new_process("import joblib as j; j.Parallel(2)(map(j.delayed(lambda x: x), range(8)))"),
@@ -130,12 +134,11 @@ def progress():
     import tqdm  # noqa: F401  # its import, 30 ms once, is not what is measured
 
     loop = foreach(range(1_000_000))
-    shown, hidden = alternate(
-        lambda: loop.progress().dopar(workloads.square),
-        lambda: loop.progress(False).dopar(workloads.square),
-        rounds=41,
-    )
-    yield "A progress bar on a million trivial iterations", f"{shown / hidden - 1:+.1%}"
+    shown = partial(loop.progress().dopar, workloads.square)
+    hidden = partial(loop.progress(False).dopar, workloads.square)
+    # Each goes first as often as second, which matters as much as the bar does.
+    a, b, c, d = alternate(shown, hidden, hidden, shown, rounds=101)
+    yield "A progress bar on a million trivial iterations", f"{(a + d) / (b + c) - 1:+.1%}"
 
 
 def line_fit(part):
@@ -158,6 +161,7 @@ def per_group(fit):
     ours, pandas = alternate(
         lambda: foreach(parloop.groups(frame, "key")).dopar(lambda key, part: fit(part)),
         lambda: frame.groupby("key").apply(fit),
+        rounds=21,
     )
     # Afterwards, since joblib's threads would keep parloop from forking.
     (joblib,) = alternate(
@@ -191,6 +195,29 @@ def binding_frames():
     yield (
         '`"rbind"` of 10,000 frames',
         f"{here / concat:.2f}x the time of one `pd.concat`; {transfer}",
+    )
+
+
+@figure
+def partitions():
+    import pandas as pd
+
+    draw = np.random.default_rng(0)
+    frame = pd.DataFrame({"key": draw.integers(3000, size=600_000), "x": draw.random(600_000)})
+
+    def scale(part):
+        return part.assign(z=(part["x"] - part["x"].mean()) / part["x"].std())
+
+    with parloop.make_cluster(WORKERS) as cluster:
+        shards = parloop.partition(frame, "key", cluster)
+        mapped, whole, serial = alternate(
+            lambda: shards.map(scale),
+            lambda: parloop.partition(frame, "key", cluster).map(scale).collect(),
+            lambda: pd.concat([scale(part) for _, part in frame.groupby("key")]),
+        )
+    yield (
+        "`.map` over a partition of 3,000 groups",
+        f"{versus(mapped, serial, 'pandas')}, {serial / whole:.2f}x with partitioning and collecting",
     )
 
 
@@ -231,7 +258,7 @@ def chunk_sizes():
         sizes = [max(1, length // parts) for parts in (2, 8, 32, 128, 512)]
         loops = [loop, *map(loop.chunksize, sizes)]
         automatic, *picked = alternate(
-            *(lambda lp=lp, w=work: lp.dopar(w.body) for lp in loops), rounds=5
+            *(lambda lp=lp, w=work: lp.dopar(w.body) for lp in loops), rounds=11
         )
         yield (
             f"Automatic chunks: {title}",

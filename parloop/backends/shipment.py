@@ -35,7 +35,7 @@ class Shipment:
         self._work = work
         self._in_one_piece = is_remote
         self.ledger = Ledger(is_forked, is_remote)
-        self._has_tables = is_forked or all(type(table) is range for table in work.tables)
+        self._has_tables = is_forked or {range}.issuperset(map(type, work.tables))
         if is_forked:
             self.ledger.note_inherited(work.capture.identities)
             for table in () if work.is_indexed else work.tables:

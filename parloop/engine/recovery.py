@@ -1,6 +1,5 @@
 """What becomes of the work that a dead worker held."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
@@ -25,7 +24,7 @@ class Recovery:
         self._explain_failed_start = explain_failed_start
         self._never_twice = job.retries is not None and job.retries.limit == 0
         self._killers: set[int] = set()
-        self._failed_starts: Counter[int] = Counter()
+        self._failed_starts: dict[int, int] = {}
         self.overdue: dict[int, int] = {}  # the iteration for which each worker is being killed
         self.last_words = ""
 
@@ -89,7 +88,7 @@ class Recovery:
         return Verdict(again, None, _rerun(lost.cause, chunk.start, end))
 
     def _note_failed_start(self, lost: Lost) -> None:
-        self._failed_starts[lost.worker] += 1
+        self._failed_starts[lost.worker] = self._failed_starts.get(lost.worker, 0) + 1
         if self._failed_starts[lost.worker] >= _FAILED_STARTS:
             output = (self.last_words or self._explain_failed_start()).strip()
             raise BackendError(

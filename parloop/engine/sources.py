@@ -35,9 +35,11 @@ class Source:
         self.label = label
         self.values = values
         self.compute = compute
-        if compute is None:
-            require_iterable(label, values)
-        self._is_one_shot = isinstance(values, Iterator) and not _is_endless_repeat(values)
+        self._is_one_shot = False
+        if type(values) not in _SLICEABLE:
+            if compute is None:
+                require_iterable(label, values)
+            self._is_one_shot = isinstance(values, Iterator) and not _is_endless_repeat(values)
         self._is_spent = False
         self._kept: Iterator[Any] | None = None
         self._is_kept = is_inner and self._is_one_shot

@@ -127,6 +127,8 @@ class _LastingServer(Server):
         if message.second:
             self.relay.take_over_display(start_shell=True)
         self.job, self.tables, self.ledger = self._loader.load_job(message.parcel)
+        if self.job.is_constant:  # there is no `.setup` to hold back, and its chunk is yet to come
+            self._runner = self.open_job()
 
     def end_loop(self) -> None:
         self._is_in_loop = False
