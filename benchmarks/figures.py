@@ -217,7 +217,7 @@ def partitions():
         )
     yield (
         "`.map` over a partition of 3,000 groups",
-        f"{versus(mapped, serial, 'pandas')}, {serial / whole:.2f}x with partitioning and collecting",
+        f"{versus(mapped, serial, 'pandas')}, {serial / whole:.2f}x from frame to frame",
     )
 
 
