@@ -108,8 +108,8 @@ class Runner:
         is_watched = self._unwatched is None
         if self._minds_size and stop - start > _ROWS_PER_LOOK:
             rows = chain.from_iterable(self._until_slow(rows, stop - start))
-        if self._pace * step > _SLICE_SECONDS / 4 and not job.starts_alone:
-            self._plugs = plug_small_holes()
+        is_long = self._pace * step > _SLICE_SECONDS / 4 and not job.starts_alone
+        plugs = plug_small_holes() if is_long else None
         began = perf_counter()
         self._bookkeeping.release()
         try:
@@ -122,6 +122,7 @@ class Runner:
         finally:
             self._bookkeeping.acquire()
         seconds = perf_counter() - began
+        del plugs
         self._unwatched = None
         self._seconds += seconds
         cells[REACHED] = self._position + len(self._results) + (failure is not None)
