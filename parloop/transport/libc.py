@@ -23,6 +23,7 @@ _MADV_COLLAPSE: Final = 25
 _HUGE_PAGE: Final = 2 << 20
 _SLOW_PAGE_SECONDS: Final = 0.001  # ten times the usual
 _SKIPPED_PAGES: Final = 128
+_FIRST_SKIPPED_PAGES: Final = 6  # so few could not make up for meeting a slow one
 
 mappings: Final[Living[mmap.mmap]] = Living()
 
@@ -42,14 +43,14 @@ class HugePages:
     """
 
     def __init__(self) -> None:
-        self._to_skip = 0
+        self._to_skip = _FIRST_SKIPPED_PAGES
 
     def prepare(self, descriptor: int, size: int) -> None:
         """Make room for ``size`` bytes in an empty memory file."""
         count = (size + min(size // 8, _HUGE_PAGE - 1)) // _HUGE_PAGE  # wastes an eighth at most
-        if self._to_skip > 0:
+        if self._to_skip >= count:
             self._to_skip -= count
-        elif sys.platform == "linux" and count and mmap.PAGESIZE == 4096:
+        elif sys.platform == "linux" and mmap.PAGESIZE == 4096:
             memory, start = _map(descriptor, count * _HUGE_PAGE, mmap.MAP_SHARED)
             for offset in range(0, count * _HUGE_PAGE, _HUGE_PAGE):
                 os.pwrite(descriptor, b"\0", offset + _HUGE_PAGE - 1)  # a mere hole is passed over

@@ -200,4 +200,4 @@ def test_huge_pages_are_left_alone_after_a_slow_one_and_later_tried_again(monkey
 
     pages = libc.HugePages()
     monkeypatch.setattr(libc, "thread_time", itertools.count().__next__)  # each takes a second
-    assert [number for number in range(70) if is_prepared()] == [0, 33, 66]
+    assert [number for number in range(70) if is_prepared()] == [1, 34, 67]
