@@ -122,6 +122,17 @@ def test_more_groups_than_sixteen_bits_can_number(step):
         assert (key, list(part.index)) == (number * step, [69_999 - number, 139_999 - number])
 
 
+def test_groups_keep_a_frames_class_attributes_and_flags():
+    class Own(pd.DataFrame):
+        _constructor = property(lambda _: Own)
+
+    noted, strict = FRAME.copy(), FRAME.reset_index().set_flags(allows_duplicate_labels=False)
+    noted.attrs["unit"] = "m"
+    assert {type(part) for _, part in groups(Own(FRAME), "n")} == {Own}
+    assert [part.attrs for _, part in groups(noted, "n")] == [{"unit": "m"}] * 2
+    assert not any(part.flags.allows_duplicate_labels for _, part in groups(strict, "n"))
+
+
 def test_a_slice_of_groups_holds_only_its_rows():
     frame = pd.DataFrame({"k": np.arange(100_000) % 100})
     assert len(pickle.dumps(groups(frame, "k")[3:4])) < 30_000

@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Callable
 from functools import cache
-from time import perf_counter
 from typing import Final
 
 from parloop.backends import processes
@@ -17,14 +16,12 @@ from parloop.backends.local import LocalSession
 from parloop.backends.processes import Link, dismiss
 from parloop.backends.shipment import Shipment
 from parloop.core.garbage import Living
-from parloop.core.messages import Event
 from parloop.transport.parcel import Parcel
 from parloop.transport.shared import Segment
 from parloop.workers import server
 from parloop.workers.native_threads import capping_variables
 from parloop.workers.settings import Snapshot, take_snapshot
 
-_AWAKE_SECONDS: Final = 0.0003 * hasattr(os, "sched_yield")
 _crews: Final["Living[Crew]"] = Living()
 
 
@@ -133,7 +130,6 @@ class CrewSession(LocalSession):
         self._settings = take_snapshot()
         self._crew, self._give_back = lease()
         super().__init__(work, shipment, self._crew.links, self._crew.boards[:workers])
-        self._awake_until = perf_counter() + _AWAKE_SECONDS * work.job.starts_alone
         if work.job.starts_alone and self.links[0]:  # it loads while its chunk is being cut
             self.enlist(0)
             self.flush(0)
@@ -147,14 +143,6 @@ class CrewSession(LocalSession):
             link.channel.post(server.SETTINGS, Parcel(pickle.dumps(self._settings)))
         self._crew.post_exports(worker, link)
         link.channel.post(server.JOB, self._job, self.size, self.work.job.displays)
-
-    def wait(self, timeout: float) -> list[Event]:
-        """Falling asleep and being woken would take longer than a very short loop does."""
-        while perf_counter() < self._awake_until:
-            if events := super().wait(0):
-                return events
-            os.sched_yield()
-        return super().wait(timeout)
 
     def explain_failed_start(self) -> str:
         """A worker's first words go to the terminal, if there is one. Have them said again."""

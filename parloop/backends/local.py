@@ -20,6 +20,7 @@ from parloop.workers import server
 
 _GRACE_SECONDS: Final = 0.6  # for `finally` blocks, within the second that Ctrl-C may take
 _SIGNAL_SECONDS: Final = 0.02
+_AWAKE_SECONDS: Final = 0.005 * hasattr(os, "sched_yield")
 # A process that the body started may hold a dead worker's socket open, which hides its end.
 _ROLL_CALL_SECONDS: Final = 0.2
 
@@ -39,6 +40,7 @@ class LocalSession(Session):
         self._chunks_held: dict[int, int] = {}  # by each worker that has joined the loop
         self._ending: set[int] = set()
         self._roll_call_at = time.monotonic() + _ROLL_CALL_SECONDS
+        self._awake_until = time.monotonic() + _AWAKE_SECONDS * work.job.starts_alone
 
     @abstractmethod
     def launch(self, worker: int) -> Link: ...
@@ -128,7 +130,15 @@ class LocalSession(Session):
 
     @interruptible
     def _select(self, timeout: float) -> tuple[list[int], list[int]]:
-        return wait_for(self._reading, self._writing, timeout)
+        """Falling asleep and being woken would take much of a very short loop's time."""
+        now = time.monotonic()
+        deadline = now + timeout
+        while now < min(self._awake_until, deadline):
+            if any(ready := wait_for(self._reading, self._writing, 0)):
+                return ready
+            os.sched_yield()
+            now = time.monotonic()
+        return wait_for(self._reading, self._writing, max(deadline - now, 0))
 
     def _link(self, worker: int) -> Link:
         link = self.links[worker]

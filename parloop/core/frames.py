@@ -1,5 +1,6 @@
 """Cutting data frames of any library. narwhals covers all but pandas, whose index must survive."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from operator import getitem
@@ -35,8 +36,12 @@ def select_rows(data: Any, which: Any) -> Any:
 
 def row_cutter(data: Any) -> Callable[[slice], Any]:
     if is_pandas(data):
-        # `iloc` takes twice as long as the method behind it, which tells with many small groups.
-        return data._slice  # type: ignore[no-any-return]
+        # `iloc` takes three times as long as what is behind it, which tells with many small groups.
+        is_plain = type(data) is sys.modules["pandas"].DataFrame and not data.attrs
+        if not (is_plain and data.flags.allows_duplicate_labels):
+            return data._slice  # type: ignore[no-any-return]
+        cut, build = data._mgr.get_slice, data._constructor_from_mgr
+        return lambda which: build(part := cut(which, 1), part.axes)
     if is_frame(data):
         wrapped = wrap(data)
         return lambda which: wrapped[which].to_native()
