@@ -8,6 +8,7 @@ import pytest
 import parloop
 from parloop import foreach, get_backend, get_workers, last_run, register_backend, times
 from parloop.backends import cluster as cluster_module
+from parloop.backends import fork_safety
 from parloop.backends.cores import cgroup_quota
 
 
@@ -124,6 +125,13 @@ def test_auto_does_not_fork_beside_an_unknown_thread():
         done.set()
     assert last_run().backend == "cluster"
     assert "'downloader'" in last_run().reason
+
+
+def test_a_thread_that_one_listing_passes_over_is_still_seen(monkeypatch):
+    listings = iter([["1", "2"], ["1", "3"], ["1", "3"]])
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "listdir", lambda _: next(listings))
+        assert fork_safety._tasks() == {"1", "3"}
 
 
 def test_auto_does_not_fork_beside_an_unknown_native_thread(script):

@@ -33,7 +33,7 @@ def hopeless() -> str | None:
     if (jax := sys.modules.get("jax._src.xla_bridge")) and jax.backends_are_initialized():
         return "JAX has been started, and does not survive a fork"
     if not sys.modules.keys().isdisjoint(("polars", "cupy", "numba", "tensorflow")):
-        for name in map(_thread_name, os.listdir("/proc/self/task")):
+        for name in map(_thread_name, _tasks()):
             for pattern, owner in _DEADLY_NATIVE_THREADS.items():
                 if name and re.match(pattern, name):
                     return f"{owner} has started threads, and would hang in a forked worker"
@@ -55,7 +55,7 @@ def doubts_after_fork() -> str | None:
     """Only now can native threads be counted: OpenBLAS, which is safe, has just ended its own."""
     global _known_native_thread
     for pause in 0.0002, 0.001, 0.005, 0.02, 0:  # a thread is listed as it starts and ends, too
-        tasks = os.listdir("/proc/self/task")
+        tasks = _tasks()
         known = {*threads.native_ids, *(thread.native_id for thread in threading.enumerate())}
         strangers = [
             (task, name)
@@ -69,6 +69,17 @@ def doubts_after_fork() -> str | None:
         time.sleep(pause)
     _known_native_thread = strangers[0]
     return _blame(strangers[0][1])
+
+
+def _tasks() -> set[str]:
+    """Linux may pass over a thread if another ends during the listing, so it is repeated."""
+    found: set[str] = set()
+    for _ in range(5):
+        listed = set(os.listdir("/proc/self/task"))
+        if listed == found:
+            break
+        found = listed
+    return found
 
 
 def _blame(name: str) -> str:
