@@ -2,6 +2,7 @@
 
 from collections import deque
 from itertools import islice
+from math import prod
 from operator import itemgetter
 from time import perf_counter
 from typing import Any, Final
@@ -10,7 +11,7 @@ from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk
 from parloop.engine.plan import Plan
 from parloop.engine.rows import Marks, walk
-from parloop.engine.sources import Source, common_length
+from parloop.engine.sources import common_length
 
 # Reading is timed in small steps. That bounds its bytes too, as nothing can be copied much faster.
 _READ_SECONDS: Final = 0.004
@@ -20,24 +21,18 @@ _ROWS_PER_STEP: Final = 32
 class Feed:
     def __init__(self, plan: Plan, reads_ahead: bool) -> None:
         levels = plan.levels
-        sources: list[Source] = []
-        self.count: int | None = 1
-        self.tables: list[Any] = []
-        self.is_in_memory = True
-        for level in levels:
-            for source in level.sources:
-                source.require_unspent()
-                self.is_in_memory &= source.is_stable and not level.filters
-                if reads_ahead and (table := source.table()) is not None:
-                    self.tables.append(table)
-            sources += level.sources
-            length = common_length(level.sources, [source.length for source in level.sources])
-            is_known = not (level.filters or length is None or self.count is None)
-            self.count = self.count * length if is_known else None  # type: ignore[operator]
-        is_flat = len(levels) == 1 and not levels[0].filters
-        self.is_indexed = is_flat and len(self.tables) == len(sources)
+        sources = [source for level in levels for source in level.sources]
+        for source in sources:
+            source.require_unspent()
+        lengths = [common_length(lv.sources, [s.length for s in lv.sources]) for lv in levels]
+        is_filtered = any(level.filters for level in levels)
+        self.count = None if is_filtered or None in lengths else prod(n or 0 for n in lengths)
+        tables = [source.table() for source in sources] if reads_ahead else []
+        self.tables = [table for table in tables if table is not None]
+        self.is_indexed = len(levels) == 1 and not is_filtered and len(self.tables) == len(sources)
         if self.is_indexed:  # a grouped frame may have more groups than it says, or fewer
             self.count = common_length(sources, list(map(len, self.tables)))
+        self.is_in_memory = not is_filtered and all(source.is_stable for source in sources)
         self.marks: Marks = deque()
         self.position = 0
         self.is_finished = self.is_indexed and not self.count
