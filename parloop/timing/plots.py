@@ -48,8 +48,9 @@ def timeline(run: Run, ax: Any) -> Any:
     from matplotlib.patches import Patch
 
     ax = _axes(ax, min(1.4 + 0.35 * run.workers, 8))
+    by_worker = run.timeline
     for worker in range(run.workers):
-        lane, spells = (worker - 0.35, 0.7), run.timeline.get(worker, [])
+        lane, spells = (worker - 0.35, 0.7), by_worker.get(worker, [])
         ax.broken_barh([(0, run.elapsed)], lane, color=_GREY, linewidth=0)
         ax.broken_barh([(s.start, s.body) for s in spells], lane, color=_BLUE, linewidth=0)
         transfers = [(s.start + s.body, s.transfer) for s in spells]
