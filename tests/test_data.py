@@ -133,6 +133,12 @@ def test_groups_keep_a_frames_class_attributes_and_flags():
     assert not any(part.flags.allows_duplicate_labels for _, part in groups(strict, "n"))
 
 
+@pytest.mark.parametrize("by", ["n", "k"])
+def test_a_name_that_is_both_column_and_index_is_ambiguous(by):
+    with pytest.raises(ValueError, match="ambiguous"):
+        groups(FRAME.set_index(by, drop=False), by)
+
+
 def test_a_slice_of_groups_holds_only_its_rows():
     frame = pd.DataFrame({"k": np.arange(100_000) % 100})
     assert len(pickle.dumps(groups(frame, "k")[3:4])) < 30_000

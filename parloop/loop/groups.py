@@ -42,8 +42,10 @@ def _small_integers(frame: Any, names: list[Any]) -> tuple[list[Any], Any, Any] 
     """The same for the usual ids, which are far quicker to count than to hash."""
     import numpy
 
-    column: Any = frame.get(names[0]) if len(names) == 1 and len(frame) else None
-    dtype = getattr(column, "dtype", None) if getattr(column, "ndim", 0) == 1 else None
+    if len(names) > 1 or not len(frame) or names[0] in frame.index.names:
+        return None
+    column = frame[names[0]]
+    dtype = column.dtype if column.ndim == 1 else None
     if not isinstance(dtype, numpy.dtype) or dtype.kind != "i":
         return None
     values = column.to_numpy()
