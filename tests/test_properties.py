@@ -6,11 +6,12 @@ import random
 import time
 from collections import Counter
 from functools import reduce
+from itertools import islice
 
 import numpy as np
 import pytest
 
-from parloop import foreach
+from parloop import foreach, groups, rows
 
 VALUES = {
     "int": lambda n: n * n - 50,
@@ -122,3 +123,61 @@ def test_rebalancing_runs_each_iteration_once(seed, five_workers):
 
         assert foreach(range(size)).dopar(body, backend=backend, workers=5) == list(range(size))
         assert (runs == 1).all()
+
+
+def with_total(frame):
+    frame["x"] += 1  # seen by a later iteration, unless each gets a frame of its own
+    return int(frame["x"].sum())
+
+
+def number_of(value):
+    if isinstance(value, dict):
+        return value.pop("x")
+    return with_total(value[1]) if isinstance(value, tuple) else int(np.sum(value))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_rectangular_nest(seed, five_workers):
+    import pandas as pd
+
+    draw = random.Random(seed)
+    lengths = [draw.choice([0, 1, 2, 3, 3, 7, 7, 19]) for _ in range(draw.choice([2, 2, 3]))]
+    tables = [range, np.arange, lambda n: list(range(n)), lambda n: pd.Series(range(n))]
+    tables += [lambda n: np.arange(2 * n).reshape(n, 2), lambda n: dict.fromkeys(range(n))]
+    changed_by_body = [
+        lambda n: rows(pd.DataFrame({"x": range(n)})),
+        lambda n: groups(pd.DataFrame({"key": [*range(n)] * 2, "x": range(2 * n)}), "key"),
+    ]
+    inputs = [draw.choice(tables)(length) for length in lengths[:-1]]
+    inputs.append(draw.choice(tables + 2 * changed_by_body)(lengths[-1]))
+    is_summed = draw.random() < 0.5
+
+    def body(*row):
+        return math.sin(sum(number_of(value) * 20**n for n, value in enumerate(row)))
+
+    def plain(*outer):
+        if len(outer) == len(inputs):
+            return body(*outer)
+        results = [plain(*outer, value) for value in inputs[len(outer)]]
+        return sum(results) if is_summed and len(outer) == len(inputs) - 1 else results
+
+    loop = foreach(inputs[0])
+    for values in inputs[1:]:
+        loop = loop.foreach(values)
+    loop = loop.combine("+") if is_summed else loop
+    sequential = loop.do(body)
+    assert_same(sequential, plain(), exact=False)
+    for backend in "fork", five_workers, "threads":
+        chunksize = draw.choice([None, 1, 2, 5, 20, 50])
+        cut = loop.chunksize(chunksize) if chunksize else loop
+        assert_same(cut.dopar(body, backend=backend, workers=3), sequential, exact=True)
+        unordered = cut.unordered().stream(body, backend=backend, workers=3)
+        assert sorted(map(repr, unordered)) == sorted(map(repr, sequential))
+
+
+def test_a_vast_nest_streams_at_once(five_workers):
+    for backend in "fork", five_workers:
+        for outer in 10**15, 10**19:
+            stream = foreach(range(outer)).foreach("ab").stream(operator.mul, backend=backend)
+            assert list(islice(stream, 3)) == [["", ""], ["a", "b"], ["aa", "bb"]]
+            stream.close()

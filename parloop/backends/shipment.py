@@ -92,7 +92,7 @@ class Shipment:
     @interruptible
     def pack_chunk(self, chunk: Chunk) -> Parcel:
         is_there = self._has_tables and chunk.columns is self._work.tables
-        if is_there and not chunk.attempt and not chunk.is_suspect:
+        if is_there and not (chunk.cuts or chunk.attempt or chunk.is_suspect):
             return EMPTY
         columns = [] if is_there else chunk.columns_of(chunk.start, chunk.stop)
         cuts = chunk.cuts_of(chunk.start, chunk.stop)

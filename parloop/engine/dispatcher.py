@@ -27,10 +27,12 @@ class Dispatcher:
         self._session = session
         self._queues: list[deque[Chunk]] = [deque() for _ in range(session.size)]
         self._backlog = Backlog(state.feed, state.sift if state.checkpoint else None)
-        self._sizer = Sizer(session, state.job, state.feed.is_indexed)
+        self._sizer = Sizer(session, state.job, state.feed)
         self._balancer = Balancer(session, self._queues, self._backlog, self._sizer)
         self._recovery = Recovery(state.job, session.explain_failed_start)
-        self._window = Window(session.size, state.is_streamed) if state.job.is_bounded else None
+        self._window: Window | None = None
+        if state.job.is_bounded:
+            self._window = Window(session.size, state.is_streamed, state.feed.is_indexed)
         self._give_up_at: float | None = None
         self._starts_alone = state.job.starts_alone and session.board(0) is not None
 

@@ -1,17 +1,19 @@
 """Cutting a loop's inputs into chunks."""
 
+import sys
 from collections import deque
-from itertools import islice
-from math import prod
+from itertools import islice, repeat
+from math import inf, prod
 from operator import itemgetter
 from time import perf_counter
 from typing import Any, Final
 
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk
-from parloop.engine.plan import Plan
+from parloop.engine.plan import Level, Plan
 from parloop.engine.rows import Marks, walk
 from parloop.engine.sources import common_length
+from parloop.engine.tables import Repeated
 
 # Reading is timed in small steps. That bounds its bytes too, as nothing can be copied much faster.
 _READ_SECONDS: Final = 0.004
@@ -29,9 +31,10 @@ class Feed:
         self.count = None if is_filtered or None in lengths else prod(n or 0 for n in lengths)
         tables = [source.table() for source in sources] if reads_ahead else []
         self.tables = [table for table in tables if table is not None]
-        self.is_indexed = len(levels) == 1 and not is_filtered and len(self.tables) == len(sources)
-        if self.is_indexed:  # a grouped frame may have more groups than it says, or fewer
-            self.count = common_length(sources, list(map(len, self.tables)))
+        self.is_indexed = not is_filtered and len(self.tables) == len(sources)
+        self._spans: list[int] = []  # the iterations in one loop of each inner level, if indexed
+        if self.is_indexed:
+            self._index(levels)
         self.is_in_memory = not is_filtered and all(source.is_stable for source in sources)
         self.marks: Marks = deque()
         self.position = 0
@@ -41,6 +44,32 @@ class Feed:
         self._width = len(sources)
         self._reads_ahead = reads_ahead
         self._rows: Any = None
+
+    def _index(self, levels: tuple[Level, ...]) -> None:
+        """Make one table for each variable that has its value for every iteration."""
+        remaining = iter(self.tables)
+        tables = [list(islice(remaining, len(level.sources))) for level in levels]
+        # A grouped frame may have more groups than it says, or fewer.
+        lengths = [
+            common_length(level.sources, list(map(len, own))) or 0
+            for level, own in zip(levels, tables)
+        ]
+        self.count = count = prod(lengths)
+        if len(levels) == 1:
+            return
+        self.is_indexed = 0 < count <= sys.maxsize  # an empty inner loop still gives a result
+        if self.is_indexed:
+            self._spans = [prod(lengths[depth:]) for depth in range(1, len(levels))]
+            self.tables = [
+                Repeated(table, each, count)
+                for own, each in zip(tables, [*self._spans, 1])
+                for table in own
+            ]
+
+    @property
+    def inner_length(self) -> float:
+        """The iterations between one mark and the next, if the inputs are indexed."""
+        return self._spans[-1] if self._spans else inf
 
     @property
     def rows(self) -> Any:
@@ -52,10 +81,7 @@ class Feed:
         """Up to ``size`` more iterations, and fewer if they are slow to come."""
         start = self.position
         if self.is_indexed:
-            assert self.count is not None
-            self.position = min(start + size, self.count)
-            self.is_finished = self.position == self.count
-            return Chunk(start, self.position, self.tables, 0)
+            return self._cut(size)
         known_marks = len(self.marks)
         rows = self._pull(size, is_exact)
         self.position += len(rows)
@@ -65,6 +91,19 @@ class Feed:
         if self._width > 1:  # zip(*rows) makes an iterator per row, and so full collections
             columns = [list(map(itemgetter(n), rows)) for n in range(self._width)]
         return Chunk(start, self.position, columns, start, cuts)
+
+    def _cut(self, size: int) -> Chunk:
+        assert self.count is not None
+        start, stop = self.position, min(self.position + size, self.count)
+        self.position, self.is_finished = stop, stop == self.count
+        if not self._spans:
+            return Chunk(start, stop, self.tables, 0)
+        ends = [range(start - start % span + span, stop + 1, span) for span in self._spans]
+        marks: list[tuple[int, int]] = []
+        for depth in range(len(ends), 0, -1):  # of loops that end together, the innermost first
+            marks += zip(ends[depth - 1], repeat(depth))
+        self.marks += sorted(marks, key=itemgetter(0))
+        return Chunk(start, stop, self.tables, 0, ends[-1])
 
     @interruptible
     def _pull(self, size: int, is_exact: bool) -> list[Any]:

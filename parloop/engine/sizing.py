@@ -9,6 +9,7 @@ from typing import Final
 
 from parloop.backends import Session
 from parloop.core.messages import RESULTS, Report
+from parloop.engine.feed import Feed
 from parloop.workers.job import Job
 
 _CHUNK_SECONDS: Final = 0.05
@@ -26,16 +27,17 @@ _GROWTH: Final = 64
 
 
 class Sizer:
-    def __init__(self, session: Session, job: Job, is_indexed: bool) -> None:
+    def __init__(self, session: Session, job: Job, feed: Feed) -> None:
         self._workers = session.size
         self._latency = session.latency
         self._reduces = job.rule is not None
         self._shortest = _CHUNK_SECONDS_WHEN_AWAITED if job.is_awaited else _CHUNK_SECONDS
         must_keep_close = job.is_awaited or (job.is_bounded and not self._reduces)
-        self._most_rows = _MOST_ROWS_HELD if must_keep_close or not is_indexed else inf
-        if not is_indexed and not session.latency:
+        self._most_rows = _MOST_ROWS_HELD if must_keep_close or not feed.is_indexed else inf
+        if not feed.is_indexed and not session.latency:
             self._most_rows = _ROWS_IN_CACHE
         self._may_start_large = session.inherits_tables and self._most_rows == inf
+        self._most_rows = min(self._most_rows, _ROWS_IN_CACHE * feed.inner_length)
         self._seconds: float | None = None  # for each iteration, as last seen
         self._largest = 0
         self._loading = 0.0  # which is paid again for what is taken back
@@ -76,11 +78,8 @@ class Sizer:
         share = _MOST_ROWS_HELD if remaining is None else -(-remaining // takers)
         if self._seconds is None:
             first = share // (2 if self._reduces else 8) if self._may_start_large else 0
-            return (
-                self._rounded(start, max(min(share, _FIRST_CHUNK), first), remaining)
-                if remaining
-                else 1
-            )
+            first = int(min(max(min(share, _FIRST_CHUNK), first), self._most_rows))
+            return self._rounded(start, first, remaining) if remaining else 1
         duration = min(_WORK_PER_OVERHEAD * self._overhead, _LONGEST_CHUNK_SECONDS)
         duration = max(
             duration,

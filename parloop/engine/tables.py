@@ -3,6 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice, repeat
 from typing import Any, Final
 
 from parloop.core.frames import row_cutter, select_rows
@@ -92,6 +93,40 @@ class Stretches(Table):
             return
         parts = map(row_cutter(self._data), map(slice, self._bounds, self._bounds[1:]))
         yield from parts if self._keys is None else zip(self._keys, parts)
+
+
+class Repeated(Table):
+    """A variable of a nested loop: each value so many times in a row, round and round."""
+
+    def __init__(self, values: Any, each: int, length: int, skipped: int = 0) -> None:
+        self._values = tuple(values) if type(values) is list else values  # a list could shrink
+        self._each = each
+        self._length = length
+        self._skipped = skipped
+
+    def __len__(self) -> int:
+        return self._length
+
+    def part(self, start: int, stop: int) -> "Repeated":
+        values, each, size = self._values, self._each, len(self._values)
+        first, skipped = divmod((self._skipped + start) % (each * size), each)
+        end = first + 1 + max(skipped + stop - start - 1, 0) // each
+        if end <= size:
+            values = values[first:end]
+        elif end - first < size:
+            values = (*values[first:], *values[: end - size])
+        else:
+            skipped += first * each
+        return Repeated(values, each, stop - start, skipped)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Not `cycle`: as in the plain loop, each round must cut its own frames or rows."""
+        first, skipped = divmod(self._skipped, self._each)
+        values = chain(self._values[first:], chain.from_iterable(repeat(self._values)))
+        if self._each > 1:
+            counts = chain([self._each - skipped], repeat(self._each))
+            values = chain.from_iterable(map(repeat, values, counts))
+        return islice(values, self._length)
 
 
 def groups_in(grouped: Any) -> Stretches | list[Any]:

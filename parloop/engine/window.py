@@ -19,9 +19,10 @@ class Window:
     results costs little more than those.
     """
 
-    def __init__(self, workers: int, is_streamed: bool) -> None:
+    def __init__(self, workers: int, is_streamed: bool, is_indexed: bool) -> None:
         self._workers = workers
         self._is_streamed = is_streamed
+        self._growth = 4 if is_indexed else 1  # an item that was taken from an iterator is gone
         self._byte_limit = max(_BYTES, _BYTES_PER_WORKER * workers)
         self._sizes: dict[int, int] = {}  # of each report, under its last piece's end
         self._held = 0
@@ -47,6 +48,7 @@ class Window:
             return 0
         if not self._is_streamed:
             return None
-        allowed = _FIRST_READ_AHEAD_PER_WORKER * self._workers + finished - self._held
+        consumed = finished - self._held
+        allowed = _FIRST_READ_AHEAD_PER_WORKER * self._workers + self._growth * consumed
         allowed = min(allowed, _READ_AHEAD_PER_WORKER * self._workers)
         return max(0, min(allowed - self._held - running, allowed // (2 * self._workers)))

@@ -134,7 +134,9 @@ def _local_files(pattern: str) -> list[Any]:
         if found := set(filter(os.path.isfile, glob(reading, recursive=True))):
             break
     # The order that paths have, without the time that they take to compare.
-    return list(map(Path, sorted(found, key=lambda name: os.path.normcase(name).split(os.sep))))
+    return list(
+        map(Path, sorted(found, key=lambda name: os.path.normcase(name).replace(os.sep, "\0")))
+    )
 
 
 def _remote_files(url: str, options: dict[str, Any]) -> list[Any]:

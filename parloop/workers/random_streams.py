@@ -41,7 +41,15 @@ def reseed_globals(modules: Iterable[str] = GLOBAL_GENERATOR_MODULES) -> None:
     forget_iteration()
     for module in modules:
         if module in sys.modules:
-            _seeder(global_generator(module))(os.urandom(32))
+            _reseed(global_generator(module))
+
+
+def _reseed(source: Any) -> None:
+    """NumPy's seeding touches much of its code, which takes a forked worker 0.3 ms of page faults."""
+    if _algorithm_of(source) == "MT19937":
+        source.set_state(("MT19937", memoryview(os.urandom(4 * 624)).cast("I"), 624))
+    else:
+        _seeder(source)(os.urandom(32))
 
 
 class RandomStreams(NamedTuple):
@@ -116,15 +124,20 @@ def _draw_key(source: Any) -> bytes:
 def _seeder(source: Any) -> Callable[[bytes], None]:
     if is_instance(source, "random", "Random"):
         return lambda key: source.seed(int.from_bytes(key))
-    if is_instance(source, "numpy.random", "RandomState"):
-        # As in "RandomState(MT19937)". Reading it from the state takes 30 microseconds.
-        name = sys.modules["numpy.random"].RandomState.__str__(source).rpartition("(")[2][:-1]
+    if name := _algorithm_of(source):
         if name == "MT19937":
             from numpy import frombuffer
 
             return lambda key: source.seed(frombuffer(key, "<u4"))
         return lambda key: source.set_state({**_state(name, key), "has_gauss": 0, "gauss": 0.0})
     return partial(_seed_bit_generator, source, type(source).__name__, _seed_sequence_class())
+
+
+def _algorithm_of(source: Any) -> str | None:
+    """Of a RandomState, as in "RandomState(MT19937)". Its state takes 30 microseconds to read."""
+    if not is_instance(source, "numpy.random", "RandomState"):
+        return None
+    return str(sys.modules["numpy.random"].RandomState.__str__(source)).rpartition("(")[2][:-1]
 
 
 def _seed_bit_generator(source: Any, name: str, sequence_class: Any, key: bytes) -> None:
