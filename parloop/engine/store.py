@@ -13,15 +13,13 @@ FORMAT_VERSION: Final = 1
 _APPLICATION_ID: Final = int.from_bytes(b"PRLP")
 _PART_BYTES: Final = 256 << 20  # SQLite's limit for one value is 1 GB
 _SCHEMA: Final = f"""
-    BEGIN;
     PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
     CREATE TABLE about (name TEXT PRIMARY KEY, value TEXT NOT NULL);
     CREATE TABLE results (
         key BLOB NOT NULL, part INTEGER NOT NULL, files TEXT NOT NULL,
         checksum INTEGER NOT NULL, pickle BLOB NOT NULL, PRIMARY KEY (key, part)
-    );
-    COMMIT;
+    )
 """
 
 
@@ -48,27 +46,29 @@ class Store:
         execute = self._database.execute
         execute("PRAGMA locking_mode = EXCLUSIVE")
         execute("BEGIN EXCLUSIVE")
-        execute("ROLLBACK")
-        owner, version, pages = (
-            execute(f"PRAGMA {name}").fetchone()[0]
-            for name in ("application_id", "user_version", "page_count")
-        )
-        if pages == 0 and os.path.getsize(self.path) == 0:
+        # A new file's tables share a transaction with its first results: each waits for the disk.
+        self._has_tables = os.path.getsize(self.path) > 0
+        if not self._has_tables:
             os.chmod(self.path, 0o600)
-            self._database.executescript(_SCHEMA)
-        elif owner != _APPLICATION_ID:
+            return
+        execute("ROLLBACK")
+        owner, version = (
+            execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
+        )
+        if owner != _APPLICATION_ID:
             raise self.error("is not a parloop checkpoint", "Choose another path")
-        elif version > FORMAT_VERSION:
+        if version > FORMAT_VERSION:
             raise self.error(
                 f"has format {version}, and this parloop reads up to {FORMAT_VERSION}",
                 "Upgrade parloop",
             )
-        elif execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+        if execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
             raise self.corrupt()
 
     def is_empty(self) -> bool:
+        query = "SELECT 1 FROM results LIMIT 1"
         with self._explained():
-            return self._database.execute("SELECT 1 FROM results LIMIT 1").fetchone() is None
+            return not (self._has_tables and self._database.execute(query).fetchone())
 
     def about(self) -> dict[str, str]:
         with self._explained():
@@ -101,11 +101,15 @@ class Store:
             for start in range(0, len(pickle), _PART_BYTES)
         )
         with self._explained():
-            database.execute("BEGIN")
+            if not database.in_transaction:
+                database.execute("BEGIN")
             with database:
+                for statement in () if self._has_tables else _SCHEMA.split(";"):
+                    database.execute(statement)
                 database.executemany("REPLACE INTO about VALUES (?, ?)", about.items())
                 database.executemany("DELETE FROM results WHERE key = ?", (r[:1] for r in results))
                 database.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?)", rows)
+        self._has_tables = True
 
     def close(self) -> None:
         self._database.close()

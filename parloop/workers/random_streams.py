@@ -45,7 +45,7 @@ def reseed_globals(modules: Iterable[str] = GLOBAL_GENERATOR_MODULES) -> None:
 
 
 def _reseed(source: Any) -> None:
-    """NumPy's seeding touches much of its code, which takes a forked worker 0.3 ms of page faults."""
+    """NumPy's seeding touches much of its code, which costs a fork 0.3 ms of page faults."""
     if _algorithm_of(source) == "MT19937":
         source.set_state(("MT19937", memoryview(os.urandom(4 * 624)).cast("I"), 624))
     else:

@@ -256,6 +256,32 @@ def test_a_full_disk_keeps_what_was_stored(script):
     assert output.split() == ["True", "40", "True"]
 
 
+@pytest.mark.parametrize(
+    "first_run",
+    [
+        "loop.when(lambda: False).do(bytes)",
+        "loop.do(lambda: os._exit(0))",
+        "limit_files(1000); loop.do(lambda: bytes(20_000))",
+    ],
+)
+def test_a_run_that_stored_nothing_leaves_a_usable_file(script, first_run):
+    start = """
+        import os, resource, signal, parloop
+        def limit_files(size):
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (size, -1))
+        loop = parloop.times(3).checkpoint("db", version="1")
+    """
+    script(f"""{start}
+        try:
+            {first_run}
+        except parloop.CheckpointError as error:
+            assert "full disk" in str(error)
+    """)
+    again = f"{start}\n        print(loop.do(lambda: 1), loop.do(lambda: 2))"
+    assert script(again) == "[1, 1, 1] [1, 1, 1]"
+
+
 def sample_loop(path):
     keys = [1, 1, 2.5, "é", (None, b"x"), {"k": [1]}, {1, 2}, np.arange(3), Path("no such file")]
     return foreach(key=keys).foreach([0]).checkpoint(path, version="sample")
