@@ -1,5 +1,6 @@
 """parloop against the plain loop and its peers, taking turns within one run."""
 
+import random
 from contextlib import ExitStack, closing
 from statistics import median
 
@@ -28,8 +29,11 @@ def take_turns(benchmark, request, workload):
         # A first run of many seconds needs no warming up, and no second.
         times = {n: [c.warm_up_seconds] * (c.warm_up_seconds > 5) for n, c in contestants.items()}
 
+        order = random.Random(0)
+
         def one_turn_each():
-            for name, contestant in contestants.items():
+            # A runner finds the machine's cores and memory as the one before has left them.
+            for name, contestant in order.sample(list(contestants.items()), len(names)):
                 # One timed turn is enough for a runner that takes seconds and is far behind.
                 best = min((min(found) for found in times.values() if found), default=0)
                 if not times[name] or times[name][0] < max(1, 10 * best):
