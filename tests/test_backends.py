@@ -202,3 +202,16 @@ def test_cgroup_quota(tmp_path, files, memberships, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert cgroup_quota(memberships, str(tmp_path)) == expected
+
+
+def test_a_loop_that_is_over_forks_no_more_workers(script):
+    output = script("""
+        import os, time, parloop
+        forks = []
+        os.register_at_fork(before=lambda: forks.append(time.sleep(0.02)))
+        loop = parloop.foreach(range(200))
+        assert loop.dopar(abs, backend="fork", workers=40) == list(range(200))
+        print(len(forks) < 20)
+        print(len(set(loop.dopar(lambda _: os.getpid(), backend="fork", workers=12))))
+    """)
+    assert output.split() == ["True", "12"]

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from math import inf
 from typing import Final
 
 from parloop.backends import Session
@@ -16,6 +17,8 @@ from parloop.engine.state import State
 from parloop.engine.window import Window
 
 _WAIT_SECONDS: Final = 0.1
+# A fork takes milliseconds. Meanwhile, the first workers may run dry, or finish the whole loop.
+_HAND_OUT_SECONDS: Final = 0.002
 _KILL_AFTER_NANOSECONDS: Final = 150_000_000  # past a deadline, for the worker's own alarm to act
 # After a failure, earlier iterations get this long, so that a quick loop fails as the plain one.
 _EARLIER_FAILURE_SECONDS: Final = 0.05
@@ -33,6 +36,7 @@ class Dispatcher:
         self._window: Window | None = None
         if state.job.is_bounded:
             self._window = Window(session.size, state.is_streamed, state.feed.is_indexed)
+        self._joined = 0  # so many workers have had a chunk
         self._give_up_at: float | None = None
         self._starts_alone = state.job.starts_alone and session.board(0) is not None
 
@@ -77,26 +81,34 @@ class Dispatcher:
         is_automatic = state.plan.chunksize is None
         # A second chunk hides the time that a report and the next chunk spend in transit.
         depths = self._session.depth if is_automatic and self._sizer.has_estimate else 1
-        for depth in range(depths if self._backlog else 0):
-            takers = [worker for worker, queue in enumerate(queues) if len(queue) == depth]
-            for number, worker in enumerate(takers):
-                if not self._backlog:
-                    break
-                if not depth:
-                    self._balancer.resume(worker)
-                elif worker in self._balancer.recalled:
-                    continue
-                # Shares shrink toward the end, and allow for what the queues hold already.
-                sharing = len(queues) * depths if self._sizer.has_estimate else len(takers) - number
-                if not (size := self._next_size(sharing)):
-                    break
-                if not (chunk := self._backlog.take(size, sharing if is_automatic else None)):
-                    return 0.0
-                self._submit(worker, chunk)
+        takers = self._takers(depths) if self._backlog else []
+        listen_at = time.monotonic() + _HAND_OUT_SECONDS if state.may_spare_workers else inf
+        for number, worker in enumerate(takers):
+            if not self._backlog:
+                break
+            if number and worker >= self._joined and time.monotonic() > listen_at:
+                return 0.0
+            if not queues[worker]:
+                self._balancer.resume(worker)
+            elif worker in self._balancer.recalled:
+                continue
+            # Shares shrink toward the end, and allow for what the queues hold already.
+            sharing = len(queues) * depths if self._sizer.has_estimate else len(takers) - number
+            if not (size := self._next_size(sharing)):
+                break
+            if not (chunk := self._backlog.take(size, sharing if is_automatic else None)):
+                return 0.0
+            self._submit(worker, chunk)
         if is_automatic and not state.collector.first_failure:
             pause = self._balancer.rebalance(len(queues) - sum(map(bool, queues)))
             return _WAIT_SECONDS if pause is None else pause
         return _WAIT_SECONDS / 10 if state.collector.first_failure else _WAIT_SECONDS
+
+    def _takers(self, depths: int) -> list[int]:
+        """A worker for each free place. Those that may have to be started first come last."""
+        lengths = list(enumerate(map(len, self._queues[: self._joined])))
+        running = [worker for depth in range(depths) for worker, held in lengths if held <= depth]
+        return [*running, *range(self._joined, len(self._queues))]
 
     def _next_size(self, takers: int) -> int:
         state, start = self._state, self._backlog.start
@@ -119,6 +131,7 @@ class Dispatcher:
 
     def _submit(self, worker: int, chunk: Chunk) -> None:
         self._queues[worker].append(chunk)
+        self._joined = max(self._joined, worker + 1)
         self._balancer.note_hand_out()
         self._sizer.note_inputs(len(chunk), self._session.submit(worker, chunk))
 

@@ -17,12 +17,16 @@ Key = tuple[Any, int]
 _quick: set[Key] = set()
 
 
-def key_of(plan: Plan, body: Any, feed: Feed, capture: Capture, workers: int) -> Key | None:
-    """None for a loop that must be shared out from the start."""
+def needs_every_worker(plan: Plan, capture: Capture) -> bool:
+    """Whether the loop could tell that it was not shared out among all of them."""
+    return bool(plan.chunksize or plan.is_pinned or capture.names & {"worker", "getpid"})
+
+
+def key_of(body: Any, feed: Feed, workers: int) -> Key | None:
+    """None for a loop that is too long to be remembered."""
     code = getattr(body, "__code__", None)
     is_short = feed.is_indexed and feed.count and feed.count <= _MOST_ITERATIONS
-    minds_its_worker = "worker" in capture.names or plan.chunksize or plan.is_pinned
-    return (code, workers) if is_short and code and not minds_its_worker else None
+    return (code, workers) if is_short and code else None
 
 
 def was_quick(key: Key | None) -> bool:

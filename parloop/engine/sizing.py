@@ -77,7 +77,7 @@ class Sizer:
         """``takers`` is the number of workers that the remaining iterations are shared among."""
         share = _MOST_ROWS_HELD if remaining is None else -(-remaining // takers)
         if self._seconds is None:
-            first = share // (2 if self._reduces else 8) if self._may_start_large else 0
+            first = share // (2 if self._reduces else 4) if self._may_start_large else 0
             first = int(min(max(min(share, _FIRST_CHUNK), first), self._most_rows))
             return self._rounded(start, first, remaining) if remaining else 1
         duration = min(_WORK_PER_OVERHEAD * self._overhead, _LONGEST_CHUNK_SECONDS)

@@ -58,7 +58,10 @@ class State:
         self._before_keys: SavedStates | None = None
         needs_each_result = plan.is_labeled or plan.checkpoint
         is_awaited = is_streamed or plan.checkpoint is not None
-        self.history_key = history.key_of(plan, body, self.feed, self.capture, run.workers)
+        self.may_spare_workers = not history.needs_every_worker(plan, self.capture)
+        self.history_key = None
+        if self.may_spare_workers:
+            self.history_key = history.key_of(body, self.feed, run.workers)
         self.job = Job(
             body,
             binding,
