@@ -54,8 +54,10 @@ class Chunk:
     def cuts_of(self, start: int, stop: int) -> Sequence[int]:
         return self.cuts[bisect_right(self.cuts, start - 1) : bisect_right(self.cuts, stop - 1)]
 
-    def rows(self, start: int, stop: int) -> Iterable[Any]:
+    def rows(self, start: int, stop: int, at_once: bool = False) -> Iterable[Any]:
         columns = self.columns_of(start, stop)
+        if at_once:
+            columns = [c if type(c) in (list, tuple, range) else list(c) for c in columns]
         rows: Iterable[Any] = columns[0] if len(columns) == 1 else zip(*columns)
         return rows
 

@@ -43,6 +43,13 @@ def types_in(values: Iterable[Any]) -> set[type]:
     return {*(cls for cls, _ in islice(groupby(values, type), 2)), *map(type, values)}
 
 
+def length_of(values: Any) -> int | None:
+    try:
+        return len(values)
+    except (TypeError, OverflowError, ValueError):  # unsized, a vast range, or pandas 2's groups
+        return None
+
+
 def library_of(cls: type) -> str:
     return str(cls.__module__).partition(".")[0]
 

@@ -1,19 +1,17 @@
 """Cutting a loop's inputs into chunks."""
 
-import sys
 from collections import deque
 from itertools import islice, repeat
-from math import inf, prod
+from math import inf
 from operator import itemgetter
 from time import perf_counter
 from typing import Any, Final
 
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk
-from parloop.engine.plan import Level, Plan
+from parloop.engine.layout import lay_out
+from parloop.engine.plan import Plan
 from parloop.engine.rows import Marks, walk
-from parloop.engine.sources import common_length
-from parloop.engine.tables import Repeated
 
 # Reading is timed in small steps. That bounds its bytes too, as nothing can be copied much faster.
 _READ_SECONDS: Final = 0.004
@@ -21,20 +19,14 @@ _ROWS_PER_STEP: Final = 32
 
 
 class Feed:
-    def __init__(self, plan: Plan, reads_ahead: bool) -> None:
+    def __init__(self, plan: Plan, reads_ahead: bool, is_streamed: bool) -> None:
         levels = plan.levels
         sources = [source for level in levels for source in level.sources]
         for source in sources:
             source.require_unspent()
-        lengths = [common_length(lv.sources, [s.length for s in lv.sources]) for lv in levels]
+        layout = lay_out(levels, reads_ahead, is_streamed)
+        self.count, self.tables, self.is_indexed, self._spans, self._passed_over = layout
         is_filtered = any(level.filters for level in levels)
-        self.count = None if is_filtered or None in lengths else prod(n or 0 for n in lengths)
-        tables = [source.table() for source in sources] if reads_ahead else []
-        self.tables = [table for table in tables if table is not None]
-        self.is_indexed = not is_filtered and len(self.tables) == len(sources)
-        self._spans: list[int] = []  # the iterations in one loop of each inner level, if indexed
-        if self.is_indexed:
-            self._index(levels)
         self.is_in_memory = not is_filtered and all(source.is_stable for source in sources)
         self.marks: Marks = deque()
         self.position = 0
@@ -44,27 +36,6 @@ class Feed:
         self._width = len(sources)
         self._reads_ahead = reads_ahead
         self._rows: Any = None
-
-    def _index(self, levels: tuple[Level, ...]) -> None:
-        """Make one table for each variable that has its value for every iteration."""
-        remaining = iter(self.tables)
-        tables = [list(islice(remaining, len(level.sources))) for level in levels]
-        # A grouped frame may have more groups than it says, or fewer.
-        lengths = [
-            common_length(level.sources, list(map(len, own))) or 0
-            for level, own in zip(levels, tables)
-        ]
-        self.count = count = prod(lengths)
-        if len(levels) == 1:
-            return
-        self.is_indexed = 0 < count <= sys.maxsize  # an empty inner loop still gives a result
-        if self.is_indexed:
-            self._spans = [prod(lengths[depth:]) for depth in range(1, len(levels))]
-            self.tables = [
-                Repeated(table, each, count)
-                for own, each in zip(tables, [*self._spans, 1])
-                for table in own
-            ]
 
     @property
     def inner_length(self) -> float:
@@ -91,6 +62,11 @@ class Feed:
         if self._width > 1:  # zip(*rows) makes an iterator per row, and so full collections
             columns = [list(map(itemgetter(n), rows)) for n in range(self._width)]
         return Chunk(start, self.position, columns, start, cuts)
+
+    def close(self, finished: int) -> None:
+        """Leave an iterator that was passed over as the plain loop would have left it."""
+        if self._passed_over and self.position:
+            self._passed_over.use_up(finished + (finished == self.count))
 
     def _cut(self, size: int) -> Chunk:
         assert self.count is not None

@@ -1,23 +1,19 @@
 """Where one loop variable's values come from."""
 
-import gc
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from itertools import chain, count, groupby, repeat, tee
-from operator import length_hint
+from itertools import count, islice, repeat, tee
+from operator import itemgetter, length_hint
 from types import GeneratorType
 from typing import Any, Final
 
-from parloop.core.errors import CaptureError, ParloopError, TransferError
-from parloop.core.values import ATOMS, brief, is_frame, is_instance, library_of
-from parloop.engine.tables import SeriesValues, Table, groups_in
-from parloop.transport.generators import is_generator
-from parloop.transport.pickling import GROUP_OF_GROUPBY
-from parloop.transport.shared import mapping_under
+from parloop.core.errors import ParloopError
+from parloop.core.values import brief, is_frame, is_instance, length_of, library_of
+from parloop.engine.snapshots import snapshots
+from parloop.engine.tables import SeriesValues, Table, Zipped, groups_in
+from parloop.engine.unwrapping import repeated_by
 
 _SLICEABLE: Final = frozenset({range, list, tuple, str, bytes})
-_are_atoms: Final = ATOMS.issuperset
 _VIEWS: Final[tuple[type, ...]] = (type({}.keys()), type({}.values()), type({}.items()))
 _IN_MEMORY: Final = frozenset({dict, OrderedDict, set, frozenset, deque, *_VIEWS})
 
@@ -67,13 +63,15 @@ class Source:
         if library_of(type(values)) == "pandas" and "GroupBy" in type(values).__name__:
             is_plain = type(values).__name__ in ("DataFrameGroupBy", "SeriesGroupBy")
             return groups_in(values) if is_plain else list(iter(values))
+        if type(self.values) is _VIEWS[2]:  # a tuple for each item would keep the collector busy
+            return Zipped([list(map(itemgetter(n), values)) for n in (0, 1)])
         return list(values) if type(values) in _IN_MEMORY else None
 
     def repeated_values(self) -> list[Any]:
         """What every iteration gets, as from ``repeat(x)``, ``[x] * 9`` or ``(n, x)`` pairs."""
         values = self.values
         if type(values) is repeat:
-            return gc.get_referents(values)[-1:]  # it has no attribute for this
+            return repeated_by(values)
         if type(values) not in (list, tuple) or len(values) < 2:
             return []
         first, last = values[0], values[-1]
@@ -88,6 +86,11 @@ class Source:
                 f"{self.label} is an iterator that has already been used. Make a new one for each "
                 "run of the loop, or pass a list or a range."
             )
+
+    def use_up(self, count: int) -> None:
+        """Advance an iterator past the items that were taken from the table behind it."""
+        self._is_spent = True
+        deque(islice(self.values, count), 0)
 
     def open(
         self, outer: tuple[Any, ...], reads_ahead: bool, needs_length: bool = False
@@ -138,13 +141,6 @@ def common_length(sources: Iterable[Source], lengths: Sequence[int | None]) -> i
     return None if None in lengths else lengths[0]
 
 
-def length_of(values: Any) -> int | None:
-    try:
-        return len(values)
-    except (TypeError, OverflowError, ValueError):  # unsized, a vast range, or pandas 2's groups
-        return None
-
-
 def _is_endless_repeat(values: Any) -> bool:
     return type(values) is repeat and length_hint(values, -1) == -1
 
@@ -155,48 +151,3 @@ def _is_stable(values: Any) -> bool:
     if cls in _SLICEABLE or cls in _IN_MEMORY or cls is repeat or cls is count:
         return True
     return isinstance(values, Table) or is_instance(values, "numpy", "ndarray")
-
-
-def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
-    """Copy each item as it comes: an iterator may reuse one buffer, or end a group it gave out."""
-    generators: deque[Any] = deque(maxlen=64)  # the latest
-    snapshot = partial(_snapshot, label, generators)
-    runs = groupby(values, type)  # so that strings and numbers pass through compiled code alone
-    return chain.from_iterable(run if cls in ATOMS else map(snapshot, run) for cls, run in runs)
-
-
-def _snapshot(label: str, generators: deque[Any], value: Any) -> Any:
-    cls = type(value)
-    if cls is dict:
-        if _are_atoms(map(type, value.values())):
-            return value.copy()
-        return {key: _snapshot(label, generators, item) for key, item in value.items()}
-    if cls is tuple or cls is list:
-        if _are_atoms(map(type, value)):
-            return value[:]
-        return cls([_snapshot(label, generators, item) for item in value])
-    if cls in ATOMS:
-        return value
-    if cls is GROUP_OF_GROUPBY:
-        return iter(list(snapshots(label, value)))
-    if is_generator(value):
-        if value in generators:
-            raise CaptureError(
-                f"{label} gives one random generator to several iterations, so workers would "
-                "repeat its draws. Use it in the body directly, or pass rng.spawn(n)."
-            )
-        generators.append(value)
-        return value
-    if cls is object or is_instance(value, "pathlib", "PurePath"):
-        return value
-    if is_instance(value, "numpy", "ndarray") and mapping_under(value):
-        return value
-    from copy import deepcopy
-
-    try:
-        return bytes(value) if cls is memoryview else deepcopy(value)
-    except Exception as error:
-        raise TransferError(
-            f"{label} gave {brief(value)}, which cannot be sent to a worker: {error}. Loop over "
-            "plain data, such as lists for generators and paths for open files."
-        ) from error

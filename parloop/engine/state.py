@@ -42,7 +42,7 @@ class State:
         self.run = run
         self.is_streamed = is_streamed
         binding = bind(body, plan.names, tuple(plan.setup))
-        self.feed = Feed(plan, reads_ahead=backend != "sequential")
+        self.feed = Feed(plan, backend != "sequential", is_streamed)
         self.capture = capture_of(plan, body)
         self._generators = generators_in_use(self.capture)
         self.lost_write: CaptureError | None = None  # until a result other than None arrives
@@ -98,6 +98,7 @@ class State:
 
     def end(self, has_failed: bool) -> None:
         self.progress.close(is_complete=not has_failed)
+        self.feed.close(self.run.finished)
         if self._before_keys and has_failed:
             self._before_keys.restore()  # so that running the cell again resumes the same draws
         if self.checkpoint:

@@ -7,6 +7,7 @@ from itertools import chain, islice, repeat
 from typing import Any, Final
 
 from parloop.core.frames import row_cutter, select_rows
+from parloop.transport.compaction import compact
 
 FEW_GROUPS: Final = 1 << 16  # NumPy sorts numbers of 16 bits in linear time
 
@@ -127,6 +128,23 @@ class Repeated(Table):
             counts = chain([self._each - skipped], repeat(self._each))
             values = chain.from_iterable(map(repeat, values, counts))
         return islice(values, self._length)
+
+
+class Zipped(Table):
+    def __init__(self, columns: list[Any]) -> None:
+        self._columns = columns
+
+    def __len__(self) -> int:
+        return min(map(len, self._columns))
+
+    def __iter__(self) -> Iterator[Any]:
+        return zip(*self._columns)
+
+    def part(self, start: int, stop: int) -> "Zipped":
+        return Zipped([column[start:stop] for column in self._columns])
+
+    def __reduce__(self) -> Any:
+        return Zipped, (list(map(compact, self._columns)),)
 
 
 def groups_in(grouped: Any) -> Stretches | list[Any]:

@@ -9,7 +9,8 @@ from typing import Any
 from parloop.core.errors import require_count
 from parloop.core.frames import height, is_pandas, select_rows, wrap
 from parloop.core.values import brief, is_frame, is_instance
-from parloop.engine.sources import require_iterable, snapshots
+from parloop.engine.snapshots import snapshots
+from parloop.engine.sources import require_iterable
 from parloop.engine.tables import Stretches, Table
 
 

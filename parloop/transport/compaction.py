@@ -2,7 +2,7 @@
 
 import marshal
 from array import array
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, Final
 
 from parloop.core.values import ATOMS, library_of, types_in
@@ -14,6 +14,7 @@ _FEWEST_OF_NUMPY: Final = 8
 _SAMPLE: Final = 32
 _SHORT_TEXT: Final = 100
 _UNSIGNED: Final = "L" if array("L").itemsize == 8 else "Q"  # "L" is filled twice as fast
+_HOOKS: Final = ("__iter__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
 _MARSHAL_KEEPS: Final = ATOMS - {range}
 
 
@@ -27,9 +28,12 @@ def compact(values: Any) -> Any:
     if len(values) < _FEWEST:
         return values
     is_long_integer = type(first) is int and abs(first) >= 2**31  # pickle is quick with the others
-    if not is_long_integer and type(first) not in (str, tuple):
+    is_record = _is_named_tuple(first)
+    if not (is_long_integer or is_record) and type(first) not in (str, tuple):
         return values
     types = types_in(values)
+    if is_record and len(types) == 1:
+        return Lazy(_named_tuples, type(first), compact(list(map(tuple, values))))
     try:
         if types == {int} and first > 0:
             return Lazy(_integers, array(_UNSIGNED, values).tobytes())
@@ -50,6 +54,17 @@ def compact(values: Any) -> Any:
 def _are_short_and_distinct(texts: list[str]) -> bool:
     """marshal sends a repeated label once, and it stays one object."""
     return max(map(len, texts)) < _SHORT_TEXT and len(set(map(id, texts))) == len(texts)
+
+
+def _is_named_tuple(value: Any) -> bool:
+    """Just as `namedtuple` makes them, without a way of their own to be pickled or iterated."""
+    cls = type(value)
+    is_generated = cls.__bases__ == (tuple,) and hasattr(cls, "_fields")
+    return is_generated and vars(cls).keys().isdisjoint(("__dict__", *_HOOKS))
+
+
+def _named_tuples(cls: type, rows: list[tuple[Any, ...]]) -> list[Any]:
+    return list(map(tuple.__new__, repeat(cls), rows))
 
 
 def _integers(data: bytes) -> list[int]:

@@ -101,11 +101,13 @@ class Runner:
         stop = min(self._chunk.stop, start + step - start % step)  # aligned with the tree of sums
         if stop - start > _FEW_ROWS or (job.is_awaited and len(self._chunk) > 1):
             self._ticker.start(self._tick)
-        rows, width, results = iter(self._chunk.rows(start, stop)), job.binding.width, self._results
+        is_watched = not self._is_quick or stop - start <= _FEW_ROWS or self._chunk.is_suspect
+        # The ticker must be able to use up the rows in one step, so no Python code may make them.
+        rows = iter(self._chunk.rows(start, stop, at_once=not is_watched))
+        width, results = job.binding.width, self._results
         self._board.flags[PAUSE] = 0
-        if self._is_quick and stop - start > _FEW_ROWS and not self._chunk.is_suspect:
+        if not is_watched:
             self._unwatched, cells[REACHED] = rows, stop
-        is_watched = self._unwatched is None
         if self._minds_size and stop - start > _ROWS_PER_LOOK:
             rows = chain.from_iterable(self._until_slow(rows, stop - start))
         is_long = self._pace * step > _SLICE_SECONDS / 4 and not job.starts_alone

@@ -40,6 +40,10 @@ def test_remote_files_are_opened_in_the_workers(store, serve, script):
         loop = foreach(path=files(f"{{scheme}}://bucket/**/*.txt", **options))
         for backend in "sequential", "auto", "fork", "cluster":
             assert loop.dopar(lambda path: path.read_text(), backend=backend) == ["", "b", "c"]
+            paths = files(f"{{scheme}}://bucket/*.txt", **options)
+            assert all(path.exists() for path in paths)
+            numbered = foreach(enumerate(paths))
+            assert numbered.dopar(lambda n, path: path.read_text(), backend=backend) == ["", "b"]
         with pytest.raises(FileNotFoundError):
             files(f"{{scheme}}://bucket/*.log", **options)
 

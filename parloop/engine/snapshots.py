@@ -1,0 +1,157 @@
+"""Copying each item as it comes: an iterator may reuse one buffer, or end a group it gave out."""
+
+import enum
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import chain, groupby
+from types import BuiltinFunctionType, FunctionType
+from typing import Any, Final
+
+from parloop.core.errors import CaptureError, TransferError
+from parloop.core.values import ATOMS, brief, is_instance, library_of
+from parloop.engine.unwrapping import pools_behind, table_behind
+from parloop.transport.generators import is_generator
+from parloop.transport.pickling import GROUP_OF_GROUPBY
+from parloop.transport.shared import mapping_under
+
+_UNCHANGING: Final = {
+    "datetime": ("date", "datetime", "time", "timedelta"),
+    "decimal": ("Decimal",),
+    "fractions": ("Fraction",),
+    "uuid": ("UUID",),
+    "pandas": ("Timestamp", "Timedelta", "Period", "Interval", "NaTType", "NAType"),
+}
+_COPY_HOOKS: Final = frozenset(
+    "__deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __new__ __slots__".split()
+)
+_GENERATORS_REMEMBERED: Final = 4096
+
+
+def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
+    if pools_behind(values) is not None or table_behind(values) is not None:
+        return iter(values)
+    copier = _Copier(label)
+    return chain.from_iterable(copier.copies(*run) for run in groupby(values, type))
+
+
+class _Copier:
+    """What `deepcopy` gives, ten times as fast for the usual kinds of item."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._constants = set(ATOMS)  # and the other types met so far whose values cannot change
+        self._are_constant = self._constants.issuperset
+        self._generators: dict[int, Any] = {}  # the latest
+        self._methods: dict[type, Callable[[Any], Any]] = {
+            dict: self._dict,
+            list: self._list,
+            tuple: self._tuple,
+            memoryview: bytes,
+            GROUP_OF_GROUPBY: lambda group: iter(list(snapshots(label, group))),
+        }
+
+    def copies(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
+        """Of values of one type. Strings and numbers pass through compiled code alone."""
+        if cls in self._constants or _is_unchanging(cls):
+            return values
+        if cls is tuple:
+            are_constant = self._are_constant
+            return (row if are_constant(map(type, row)) else self._tuple(row) for row in values)
+        return map(self._methods.get(cls, self._copy), values)
+
+    def _copy(self, value: Any) -> Any:
+        cls: type = type(value)
+        if cls in self._constants:
+            return value
+        if method := self._methods.get(cls):
+            return method(value)
+        if _is_unchanging(cls):
+            self._constants.add(cls)
+            return value
+        self._methods[cls] = self._method_for(value)
+        return self._methods[cls](value)
+
+    def _method_for(self, value: Any) -> Callable[[Any], Any]:
+        if is_generator(value):
+            return self._generator
+        if is_instance(value, "numpy", "ndarray"):
+            return self._array
+        if isinstance(value, tuple) and not hasattr(value, "__dict__"):
+            return self._named_tuple
+        cls: type = type(value)
+        return self._instance if _is_plain_class(cls) else self._deep
+
+    def _dict(self, value: dict[Any, Any]) -> dict[Any, Any]:
+        if self._are_constant(map(type, value.values())):
+            return value.copy()
+        return dict(zip(value, map(self._copy, value.values())))
+
+    def _list(self, value: list[Any]) -> list[Any]:
+        return value[:] if self._are_constant(map(type, value)) else list(map(self._copy, value))
+
+    def _tuple(self, value: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(map(self._copy, value))
+
+    def _named_tuple(self, value: Any) -> Any:
+        return value if self._hold_nothing_else(value) else self._deep(value)
+
+    def _instance(self, value: Any) -> Any:
+        attributes = value.__dict__
+        if not self._hold_nothing_else(attributes.values()):
+            return self._deep(value)  # which also copes with cycles
+        twin = object.__new__(type(value))
+        twin.__dict__.update(attributes)
+        return twin
+
+    def _hold_nothing_else(self, parts: Iterable[Any]) -> bool:
+        """Whether all are constants, which may be of types that have not been met yet."""
+        if self._are_constant(map(type, parts)):
+            return True
+        self._constants.update(filter(_is_unchanging, map(type, parts)))
+        return self._are_constant(map(type, parts))
+
+    def _array(self, array: Any) -> Any:
+        if mapping_under(array):
+            return array
+        is_plain = type(array).__module__ == "numpy" and not array.dtype.hasobject
+        return array.copy(order="K") if is_plain else self._deep(array)
+
+    def _generator(self, generator: Any) -> Any:
+        if id(generator) in self._generators:
+            raise CaptureError(
+                f"{self._label} gives one random generator to several iterations, so workers would "
+                "repeat its draws. Use it in the body directly, or pass rng.spawn(n)."
+            )
+        self._generators[id(generator)] = generator
+        if len(self._generators) > _GENERATORS_REMEMBERED:
+            del self._generators[next(iter(self._generators))]
+        return generator
+
+    def _deep(self, value: Any) -> Any:
+        from copy import deepcopy
+
+        try:
+            return deepcopy(value)
+        except Exception as error:
+            raise TransferError(
+                f"{self._label} gave {brief(value)}, which cannot be sent to a worker: {error}. "
+                "Loop over plain data, such as lists for generators and paths for open files."
+            ) from error
+
+
+@lru_cache(maxsize=256)
+def _is_unchanging(cls: type) -> bool:
+    if cls in (object, FunctionType, BuiltinFunctionType) or issubclass(cls, type | enum.Enum):
+        return True
+    ancestors = {(library_of(base), base.__name__) for base in cls.__mro__}
+    if ("numpy", "generic") in ancestors:
+        return ("numpy", "void") not in ancestors  # a record is a view of its array
+    is_listed = cls.__name__ in _UNCHANGING.get(library_of(cls), ())
+    return is_listed or ("pathlib", "PurePath") in ancestors
+
+
+def _is_plain_class(cls: type) -> bool:
+    """Whether an instance is its `__dict__` and no more."""
+    return all(
+        _COPY_HOOKS.isdisjoint(vars(base)) and "__dict__" in dir(base) for base in cls.__mro__[:-1]
+    )

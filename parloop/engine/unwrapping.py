@@ -1,0 +1,118 @@
+"""Looking through `zip`, `enumerate` and the like to the collections that they take items from.
+
+Such items need no copying as they come, and a forked worker has them already.
+"""
+
+import ctypes
+import gc
+import itertools
+import sys
+from collections.abc import Iterable
+from math import prod
+from operator import length_hint
+from typing import Any, Final
+
+from parloop.core.values import ATOMS, is_instance, length_of
+from parloop.engine.tables import Repeated, Zipped
+from parloop.transport.generators import is_generator
+
+_EXAMPLES: Final[list[Any]] = [[], (), "", "é", b"", range(0), set(), {}, {}.values(), {}.items()]
+# An array's iterator is the one that anything with `__getitem__` gets, such as one of ctypes's.
+_OVER_COLLECTIONS: Final = frozenset(type(iter(x)) for x in [*_EXAMPLES, (ctypes.c_int * 0)()])
+_COMBINATORIC: Final = frozenset(
+    {
+        itertools.product,
+        itertools.permutations,
+        itertools.combinations,
+        itertools.combinations_with_replacement,
+    }
+)
+_SAMPLES: Final = 32
+
+
+def table_behind(iterator: Any) -> Any:
+    """All that an iterator has still to give, without advancing it. None if that is unknown."""
+    table = _table_behind(iterator, set())
+    return table if table is not None and 0 < (length_of(table) or 0) < sys.maxsize else None
+
+
+def pools_behind(iterator: Any) -> list[tuple[Any, ...]] | None:
+    """What one of itertools's combinatoric iterators chooses from. It has read them already."""
+    if type(iterator) not in _COMBINATORIC:
+        return None
+    pool, *_ = _held_tuples(iterator)
+    pools = list(pool) if type(iterator) is itertools.product else [pool]
+    return None if any(map(_needs_care, pools)) else pools
+
+
+def repeated_by(iterator: "itertools.repeat[Any]") -> list[Any]:
+    """The one value, for which it has no attribute."""
+    return gc.get_referents(iterator)[-1:]
+
+
+def _table_behind(iterator: Any, seen: set[int]) -> Any:
+    if id(iterator) in seen:  # as in zip(it, it)
+        return None
+    seen.add(id(iterator))
+    cls = type(iterator)
+    if cls is zip:
+        _, iterators, *is_strict = iterator.__reduce__()
+        columns = [_table_behind(inner, seen) for inner in iterators]
+        if not columns or any(column is None for column in columns):
+            return None
+        return None if any(is_strict) and len(set(map(len, columns))) > 1 else Zipped(columns)
+    if cls is enumerate:
+        inner, start = iterator.__reduce__()[1]
+        values = _table_behind(inner, seen)
+        return None if values is None else Zipped([range(start, start + len(values)), values])
+    if cls is itertools.product:
+        return _table_of_product(iterator)
+    if cls is itertools.repeat:
+        values = repeated_by(iterator)
+        length = length_hint(iterator, sys.maxsize)
+        return None if _needs_care(values) else Repeated(values, 1, length)
+    return _rest_of_collection(iterator) if cls in _OVER_COLLECTIONS else None
+
+
+def _table_of_product(iterator: Any) -> Zipped | None:
+    pools = pools_behind(iterator)
+    if not pools or len(_held_tuples(iterator)) > 1:  # once begun, it holds its last item too
+        return None
+    lengths = list(map(len, pools))
+    if not 0 < (count := prod(lengths)) < sys.maxsize:
+        return None
+    return Zipped([Repeated(pool, prod(lengths[n:]), count) for n, pool in enumerate(pools, 1)])
+
+
+def _rest_of_collection(iterator: Any) -> Any:
+    _, (values,), *position = iterator.__reduce__()
+    is_array = is_instance(values, "numpy", "ndarray")
+    if not is_array and type(values) not in (list, tuple, str, bytes, range):
+        return None
+    values = values[position[0] :] if any(position) else values
+    if length_of(values) is None or _needs_care(values):
+        return None
+    return values
+
+
+def _held_tuples(iterator: Any) -> list[Any]:
+    return [part for part in gc.get_referents(iterator) if type(part) is tuple]
+
+
+def _needs_care(values: Any, depth: int = 2) -> bool:
+    """By a sample: a random generator must not recur, and a remote path does not survive a fork."""
+    samples: Iterable[Any]
+    if type(values) is dict:
+        samples = itertools.islice(values.values(), _SAMPLES)
+    elif type(values) in (list, tuple) or (
+        is_instance(values, "numpy", "ndarray") and values.dtype.hasobject and values.ndim
+    ):
+        samples = (*values[:: len(values) // _SAMPLES + 1], *values[-1:])
+    else:
+        return is_generator(values) or is_instance(values, "upath", "UPath")
+    parts = {
+        id(part) if type(part) in (dict, list, tuple) else type(part): part
+        for part in samples
+        if type(part) not in ATOMS
+    }
+    return depth >= 0 and any(_needs_care(part, depth - 1) for part in parts.values())

@@ -1,0 +1,204 @@
+"""Iterators as inputs: those that are looked through, and those whose items are copied."""
+
+import dataclasses
+import datetime
+import itertools as it
+import time
+from collections import namedtuple
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from parloop import CaptureError, ParloopError, foreach
+from parloop.engine.unwrapping import pools_behind, table_behind
+
+XS, TEXT, MATRIX = list(range(700)), "añb" * 100, np.arange(600).reshape(300, 2)
+Pair = namedtuple("Pair", "a b")
+
+
+@dataclasses.dataclass
+class Box:
+    content: object
+
+
+class Slotted:
+    __slots__ = ("content",)
+
+
+def begun(iterator, count=3):
+    list(it.islice(iterator, count))
+    return iterator
+
+
+LOOKED_THROUGH = {
+    "list": lambda: iter(XS),
+    "begun": lambda: begun(zip(range(5, 900, 2), enumerate(tuple(XS), -4))),
+    "uneven": lambda: zip(XS, TEXT, b"xyz" * 90, "plain" * 99),
+    "strict": lambda: zip(XS, XS, strict=True),
+    "array": lambda: begun(enumerate(MATRIX)),
+    "dict": lambda: begun(zip(dict(enumerate(XS)).items(), {1: 2, 3: 4, 5: 6, 7: 8}.values())),
+    "set": lambda: enumerate(set(XS)),
+    "repeat": lambda: zip(it.repeat(Box(1)), XS, it.repeat("x", 500)),
+    "product": lambda: enumerate(it.product("ab", range(7), [Box(1), None], repeat=2)),
+    "vast": lambda: zip(range(10**18), XS),
+}
+READ = {
+    "pairs of one": lambda: zip(*[iter(XS)] * 2),
+    "one, twice": lambda: (lambda own: zip(enumerate(own), own))(iter(XS)),
+    "begun product": lambda: begun(it.product(range(20), "abc")),
+    "empty product": lambda: it.product(XS, []),
+    "no factors": it.product,
+    "combinations": lambda: begun(it.combinations(MATRIX[:30], 2)),
+    "permutations": lambda: it.permutations("abcde"),
+    "reversed": lambda: enumerate(reversed(XS)),
+    "too vast": lambda: zip(range(10**30), XS),
+    "count": lambda: zip(it.count(), XS),
+    "empty": lambda: zip([], XS),
+    "nothing": zip,
+    "Series": lambda: enumerate(pd.Series(XS)),
+}
+
+
+@pytest.mark.parametrize("name", LOOKED_THROUGH | READ)
+def test_built_in_iterators(backend, name):
+    make = (LOOKED_THROUGH | READ)[name]
+    assert (table_behind(make()) is not None) == (name in LOOKED_THROUGH)
+    expected = list(map(repr, make()))
+    for cut in (lambda loop: loop), (lambda loop: loop.chunksize(37)):
+        iterator = make()
+        loop = cut(foreach(iterator))
+        assert loop.dopar(repr) == expected
+        assert list(iterator) == []
+        with pytest.raises(ParloopError, match="already been used"):
+            loop.dopar(repr)
+    assert list(foreach(make()).stream(repr)) == expected
+    assert foreach(make(), range(len(expected))).dopar(lambda x, _: repr(x)) == expected
+
+
+def test_the_pools_of_itertools_are_found():
+    assert pools_behind(begun(it.product("ab", [1, 2, 3]))) == [("a", "b"), (1, 2, 3)]
+    assert pools_behind(begun(it.combinations_with_replacement("abc", 2))) == [("a", "b", "c")]
+
+
+def test_an_iterator_is_left_where_the_plain_loop_leaves_it(backend):
+    own = iter(XS)
+    assert foreach(zip(own, "abc")).dopar(lambda x, _: x) == [0, 1, 2]
+    assert foreach(zip("abc", own)).dopar(lambda _, x: x) == [4, 5, 6]
+    with pytest.raises(TypeError):
+        foreach(own).dopar(lambda: None)
+    assert next(own) == 7
+
+
+def test_a_strict_zip_still_fails(backend):
+    with pytest.raises(ValueError, match="shorter"):
+        foreach(zip(XS, range(699), strict=True)).dopar(repr)
+
+
+def test_a_failure_names_the_item_and_leaves_a_vast_iterator_at_once(backend):
+    with pytest.raises(ZeroDivisionError) as raised:
+        foreach(enumerate(range(5, 10**15))).dopar(lambda i, x: x / (i - 3))
+    assert raised.value.__notes__[-1] == "Raised in iteration 3 (i=3, x=8)."
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rng: zip(XS, it.repeat(rng)),
+        lambda rng: enumerate([{"rng": rng} for _ in XS]),
+        lambda rng: it.product(XS, [None, rng]),
+        lambda rng: it.product(range(2), rng.spawn(200)),
+        lambda rng: it.combinations([1, 2, rng], 2),
+    ],
+)
+def test_a_generator_that_recurs_is_refused(backend, make):
+    with pytest.raises(CaptureError, match="one random generator to several"):
+        foreach(make(np.random.default_rng(0))).dopar(repr)
+
+
+def set_content(box, n):
+    box.content = n
+
+
+def content(box):
+    return box.content
+
+
+@pytest.mark.parametrize(
+    ("make", "change", "read"),
+    [
+        (lambda: Box(0), set_content, content),
+        (Slotted, set_content, content),
+        (lambda: Box([0]), lambda box, n: box.content.insert(0, n), lambda box: box.content[0]),
+        (lambda: Pair(Decimal(1), Box(0)), lambda x, n: set_content(x.b, n), lambda x: x.b.content),
+        (
+            lambda: (datetime.date.max, {"in": [np.zeros(2)]}),
+            lambda item, n: item[1]["in"][0].fill(n),
+            lambda item: item[1]["in"][0][1],
+        ),
+        (lambda: np.zeros(1, "i4,i4")[0], lambda x, n: x.__setitem__(0, n), lambda x: x[0]),
+        (lambda: np.array([Box(0)]), lambda x, n: set_content(x[0], n), lambda x: x[0].content),
+        (lambda: np.ma.zeros(2), np.ndarray.fill, lambda array: array[0]),
+        (lambda: memoryview(bytearray(1)), lambda x, n: x.__setitem__(0, n), lambda x: x[0]),
+    ],
+)
+def test_an_item_that_is_reused(backend, make, change, read):
+    def reusing():
+        item = make()
+        for n in range(200):
+            change(item, n)
+            yield item
+
+    assert foreach(reusing()).dopar(read) == list(range(200))
+    assert foreach(enumerate(reusing())).dopar(lambda _, item: read(item)) == list(range(200))
+
+
+def test_an_item_that_holds_itself(backend):
+    def looped(n):
+        box = Box(n)
+        box.own = box
+        return box
+
+    assert all(foreach(map(looped, range(9))).dopar(lambda box: box.own is box))
+
+
+class Typed(NamedTuple):
+    a: int
+    b: object
+
+
+class Backwards(NamedTuple):
+    a: int
+    b: object
+
+    def __iter__(self):
+        return iter((self.b, self.a))
+
+    def __reduce__(self):
+        return Backwards, (self.a, self.b)
+
+
+@pytest.mark.parametrize("cls", [Pair, Typed, Backwards, type("Sub", (Pair,), {})])
+@pytest.mark.parametrize("b", ["text", Box(1)])
+def test_many_named_tuples_go_both_ways(backend, cls, b):
+    loop = foreach(cls(n, b) for n in range(3000)).chunksize(1000)
+    results = loop.dopar(lambda item: item if type(item) is cls else None)
+    assert [(type(item), item.a, item.b) for item in results] == [(cls, n, b) for n in range(3000)]
+
+
+class Dawdling(np.ndarray):
+    """Its items are made by Python code, in the middle of which the worker's ticker is due."""
+
+    def __iter__(self):
+        for value in self.tolist():
+            if value % 10_000 == 9999:
+                time.sleep(0.025)
+            yield value
+
+
+def test_inputs_that_python_code_makes_are_never_raced_for(backend, capfd):
+    values = np.arange(200_000).view(Dawdling)
+    assert foreach(values).dopar(abs) == list(range(200_000))
+    assert capfd.readouterr().err == ""
