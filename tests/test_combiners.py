@@ -147,3 +147,30 @@ def test_binding_arrays(combine):
 @pytest.mark.parametrize("make", [lambda n: [n], lambda n: "x" * 50, lambda n: Counter([n])])
 def test_sums_that_grow_are_not_quadratic(make):
     assert len(foreach(range(200_000)).combine("+").do(make)) >= 200_000
+
+
+@pytest.mark.parametrize("how", ["+", "max", lambda a, b: np.add(a, b)])
+@pytest.mark.parametrize("share", [lambda buffer: buffer, lambda buffer: buffer[:]])
+def test_a_buffer_in_reuse_among_fresh_results_is_folded_in_time(backend, how, share):
+    def body(i, buffer):
+        buffer[:] = (i * 7919) % 5003
+        return share(buffer) if i % 50 == 7 else buffer / 2
+
+    own = np.zeros(3)
+    copies = [body(i, own).copy() for i in range(5000)]
+    expected = np.max(copies, axis=0) if how == "max" else np.sum(copies, axis=0)
+    loop = foreach(i=range(5000)).setup(buffer=lambda: np.zeros(3)).combine(how)
+    assert loop.do(body).tolist() == expected.tolist()
+    if isinstance(how, str):  # a function's operands wait to be sent, like the items of a list
+        assert loop.dopar(body).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "u8", "f4", "f8", "c8"])
+def test_many_small_arrays_add_up_as_they_do_one_at_a_time(backend, dtype):
+    arrays = (np.random.default_rng(0).random((3000, 2, 2)) * 200 // 1.01 * 1.01).astype(dtype)
+    if dtype in ("i8", "u8"):
+        arrays[1500] = 2**62
+    loop = foreach(range(3000)).combine("+")
+    one_by_one = loop.do(lambda i: arrays[i])  # a view never waits for others
+    for result in loop.do(lambda i: arrays[i].copy()), loop.dopar(lambda i: arrays[i].copy()):
+        assert (result.dtype, result.tobytes()) == (one_by_one.dtype, one_by_one.tobytes())

@@ -2,7 +2,9 @@
 
 import dataclasses
 import pickle
+import random
 from collections import namedtuple
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -182,6 +184,38 @@ def test_records_become_rows_or_columns(record):
     values = [record(1, "x"), None, record(2, "y")]
     assert_frame_equal(bound(values), pd.DataFrame({"a": [1, 2], "b": ["x", "y"]}))
     assert bound(values, "cbind").to_dict("list") == {0: [1, "x"], 1: [2, "y"]}
+
+
+CELLS = [1, 2.5, "é", None, True, np.float32(1), pd.Timestamp(0), 2**70, [1], {"a": 1}]
+SHAPES = {
+    "dict": lambda a, b: {"a": a, ("x", 1): b},
+    "dict in any order": lambda a, b: {"a": a, "b": b} if b else {"b": b, "a": a},
+    "clashing": lambda a, b: {"i": a, "b": b},
+    "tuple": lambda a, b: ("text", a, b),
+    "list": lambda a, b: ["text", a, b],
+    "named tuple": Pair,
+    "dataclass": Record,
+    "cell": lambda a, b: "text" if a is None or type(a) in (list, dict) else a,
+}
+
+
+@pytest.mark.parametrize("is_labeled", [False, True])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_records_that_are_alike_bind_as_any_others(shape, is_labeled, monkeypatch):
+    draw = random.Random(0)
+    for _ in range(40):
+        columns = [draw.sample(CELLS, draw.choice([1, 1, 2])) for _ in "abc"]
+        cells = [list(map(draw.choice, columns)) for _ in range(draw.choice([1, 6]))]
+        loop = foreach(i=range(len(cells)), j=[row[2] for row in cells]).combine("rbind")
+        loop = loop.labeled() if is_labeled else loop
+        body = partial(lambda cells, i: SHAPES[shape](*cells[i][:2]), cells)
+        quick = loop.do(body)
+        with monkeypatch.context() as patch:
+            patch.setattr("parloop.core.records.frame_of_alike", lambda results: None)
+            usual = loop.do(body)
+        (assert_frame_equal if isinstance(usual, pd.DataFrame) else np.testing.assert_equal)(
+            quick, usual
+        )
 
 
 def test_mixed_values_never_become_text():

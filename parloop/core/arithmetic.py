@@ -1,16 +1,16 @@
 """What "+", "min" and "max" may regroup without changing the left fold's value or type."""
 
 import sys
-import weakref
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import reduce
 from itertools import groupby
-from operator import add
+from operator import add, attrgetter
 from typing import Any, Final
 
 from parloop.core.messages import RESULTS
+from parloop.core.mutability import SMALL_ARRAY_BYTES, is_only_in
 from parloop.core.regroup import Rule
 from parloop.core.values import MISSING, is_instance, types_in
 
@@ -22,6 +22,7 @@ LEAF: Final = 128  # numbers are added in order within a leaf, which `sum` does 
 _INTEGERS: Final = frozenset({int, bool})
 # Below this size, two thousand million array elements add up without overflowing 64 bits.
 _SMALL_INTEGER: Final = 2**32
+_FEWEST_STACKED: Final = 8
 
 
 class _Builtin(Rule):
@@ -33,6 +34,9 @@ class _Builtin(Rule):
             return [(NUMBERS, values)]
         numpy = sys.modules.get("numpy")
         if len(types) == 1 and types.isdisjoint((Counter, numpy and numpy.ndarray)):
+            return [(self.kind(values[0]), values)]
+        stack = _stacked(values) if len(types) == 1 else None
+        if stack is not None and self.kind(stack) is not RESULTS:
             return [(self.kind(values[0]), values)]
         return [(kind, list(run)) for kind, run in groupby(values, self.kind)]
 
@@ -51,6 +55,17 @@ def _numpy_kind(value: Any) -> tuple[Any, Any] | None:
     if numpy and type(value) is numpy.ndarray:
         return (value.dtype, value.shape) if value.ndim and value.dtype.isnative else None
     return (value.dtype, None) if numpy and isinstance(value, numpy.generic) else None
+
+
+def _stacked(values: list[Any]) -> Any:
+    """Many small arrays of one kind as one, so that a single call to NumPy does for them all."""
+    numpy = sys.modules.get("numpy")
+    if len(values) < _FEWEST_STACKED or not numpy or type(first := values[0]) is not numpy.ndarray:
+        return None
+    if first.nbytes > SMALL_ARRAY_BYTES or not (_numpy_kind(first) and first.flags.c_contiguous):
+        return None
+    are_alike = len(set(map(attrgetter("dtype", "shape"), values))) == 1
+    return numpy.array(values) if are_alike else None
 
 
 class Sum(_Builtin):
@@ -88,10 +103,16 @@ class Sum(_Builtin):
         if shape is None:
             wide = {"f": float, "c": complex}.get(dtype.kind, int)
             return sum(map(int, values)) if wide is int else _add_numbers(list(map(wide, values)))
+        widest = {"f": "float64", "c": "complex128"}.get(dtype.kind, "int64")
         if self.is_exact(kind):
-            return self.absorb(kind, _own_first(values, "int64"), values[1:])
+            return self.absorb(kind, _own_first(values, widest), values[1:])
         if len(values) == 1:
-            return _own_first(values, "float64" if dtype.kind == "f" else "complex128")
+            return _own_first(values, widest)
+        if (stack := _stacked(values)) is not None:
+            stack = stack.astype(widest, copy=False)
+            while len(stack) > 1:
+                stack = stack[::2] + stack[1::2]
+            return stack[0].copy()
         half = len(values) // 2
         return self.absorb(kind, self.total(kind, values[:half]), values[half:])
 
@@ -102,7 +123,8 @@ class Sum(_Builtin):
         elif kind == NUMBERS or kind[1] is None:
             return self.merge(kind, total, self.total(kind, values))
         elif self.is_exact(kind):
-            for array in values:
+            stack = _stacked(values)
+            for array in values if stack is None else [stack.astype("int64").sum(axis=0)]:
                 total += array.view("int64") if array.dtype == "uint64" else array
         else:
             total += values[0] if len(values) == 1 else self.total(kind, values)
@@ -141,14 +163,8 @@ class Sum(_Builtin):
 
 def _own_first(arrays: list[Any], dtype: str) -> Any:
     """The first array, to add to. As in NumPy's expressions, a temporary need not be copied."""
-    is_alone = _references(arrays) == _references([object()])
-    first = arrays[0]
-    is_own = first.flags.owndata and first.flags.writeable and not weakref.getweakrefcount(first)
-    return first.astype(dtype, copy=not (is_alone and is_own))
-
-
-def _references(values: list[Any]) -> int:
-    return sys.getrefcount(values[0])
+    is_own = is_only_in(arrays, 0) and arrays[0].flags.owndata and arrays[0].flags.writeable
+    return arrays[0].astype(dtype, copy=not is_own)
 
 
 def _add_numbers(values: list[Any]) -> Any:
@@ -194,7 +210,7 @@ class Extreme(_Builtin):
 
     def total(self, kind: Any, values: list[Any]) -> Any:
         if kind != NUMBERS and kind[1] is not None:
-            return reduce(self.pick, values[1:], values[0].copy())
+            return reduce(self._by_element(), values[1:], values[0].copy())
         return ([value for value in values if value != value] or [self._choose(values)])[0]
 
     def merge(self, kind: Any, left: Any, right: Any) -> Any:
@@ -202,12 +218,15 @@ class Extreme(_Builtin):
 
     def pick(self, left: Any, right: Any) -> Any:
         if getattr(left, "ndim", 0) or getattr(right, "ndim", 0):
-            import numpy
-
-            return getattr(numpy, f"{self._name}imum")(left, right)
+            return self._by_element()(left, right)
         if left != left or right != right:
             return left if left != left else right
         return self._choose(left, right)
+
+    def _by_element(self) -> Any:
+        import numpy
+
+        return getattr(numpy, f"{self._name}imum")
 
 
 BUILTIN_RULES: Final = {"+": Sum(), "min": Extreme("min"), "max": Extreme("max")}

@@ -72,11 +72,17 @@ def bind(runs: Runs, name: str) -> Any:
         import pandas
 
         return pandas.DataFrame(list(filter(None, results)))
-    if types <= {int, float, bool, list, tuple}:
+    first = _as_numbers(results[0]) if results else None
+    if first is not None and first.ndim < 2 and all(map(_may_be_numbers, types)):
         table = _as_numbers(results)
-        if table is not None and table.size and table.ndim <= 2:
+        if table is not None and table.size:
             table = table.reshape(len(results), -1)
             return table.T if axis else table
+    elif first is None and results and name == "rbind":
+        from parloop.core.records import frame_of_alike
+
+        if (table := frame_of_alike(results)) is not None:
+            return table
 
     numbered = _numbered(runs)
     blocks: list[Any] = []
@@ -104,6 +110,12 @@ def bind(runs: Runs, name: str) -> Any:
             )
         blocks.append(block)
     return _join(blocks, axis) if blocks else numpy.empty((0, 0))
+
+
+def _may_be_numbers(cls: type) -> bool:
+    import numpy
+
+    return cls in (int, float, bool, list, tuple, numpy.ndarray) or issubclass(cls, numpy.number)
 
 
 def _as_numbers(value: Any) -> Any:

@@ -1,15 +1,12 @@
 """The combiners "rbind" and "cbind" for frames and records."""
 
-import dataclasses
-from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
 from parloop.core.frames import has_default_index, wrap
-from parloop.core.labeling import is_same, label_at_once, labels_of, with_labels
-from parloop.core.values import Labeled, brief, is_frame, is_instance, library_of
-
-Numbered = list[tuple[Any, Any]]  # results, each with the name that an error should give it
+from parloop.core.labeling import label_at_once, with_labels
+from parloop.core.records import Numbered, frame_of_records, records_of, value_of
+from parloop.core.values import Labeled, is_frame, is_instance, library_of
 
 
 def bind_table(results: Numbered, name: str) -> Any:
@@ -20,83 +17,18 @@ def bind_table(results: Numbered, name: str) -> Any:
         if (table := label_at_once(bare, [result for _, result in results])) is not None:
             return table
     frames: Numbered = []
-    for are_frames, group in groupby(results, lambda pair: is_frame(_value_of(pair[1]))):
+    for are_frames, group in groupby(results, lambda pair: is_frame(value_of(pair[1]))):
         run = list(group)
         if are_frames:
             frames += ((source, with_labels(result)) for source, result in run)
         else:
-            frames.append((run[0][0], _from_records(run, name)))
+            frames.append((run[0][0], frame_of_records(run, name)))
     table = _one_below_another(frames)
     return table if name == "rbind" else wrap(table).to_pandas().T
 
 
 def _is_labeled_pandas(result: Any) -> bool:
     return isinstance(result, Labeled) and is_instance(result.result, "pandas", "DataFrame")
-
-
-def _value_of(result: Any) -> Any:
-    return result.result if isinstance(result, Labeled) else result
-
-
-def _as_record(value: Any) -> Any:
-    """A mapping, or a list for a record without names."""
-    if isinstance(value, Mapping):
-        return value if isinstance(value, dict) else dict(value)
-    if is_instance(value, "pandas", "Series"):
-        return value.to_dict()
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value))
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if is_instance(value, "numpy", "void") and value.dtype.names:
-        return dict(zip(value.dtype.names, value.item()))
-    if isinstance(value, list | tuple | range) or getattr(value, "ndim", None):
-        return list(value)
-    return value.to_list() if library_of(type(value)) == "polars" else [value]
-
-
-def _records(results: Numbered, name: str) -> list[dict[Any, Any]]:
-    records, width = [], None
-    for source, result in results:
-        value = _value_of(result)
-        is_labeled = value is not result
-        if isinstance(value, BaseException) and not is_labeled:
-            raise TypeError(
-                f'"{name}" has no place for the {value!r} of {source}. Add .labeled() to keep '
-                'failures as rows, or use .errors("remove").'
-            )
-        record = _as_record(value)
-        if isinstance(record, list):
-            if is_labeled and len(record) == 1 and record[0] is value:
-                record = {"result": value}
-            elif record:
-                width = len(record) if width is None else width
-                if len(record) != width:
-                    raise ValueError(
-                        f'"{name}" needs {width} values from each iteration, like the first, but '
-                        f"{source} gave {brief(value)}."
-                    )
-                record = dict(enumerate(record))
-        if is_labeled:
-            labels = labels_of(result)
-            clashes = {
-                key for key in labels if key in record and not is_same(record[key], labels[key])
-            }
-            record = labels | {
-                f"{k}_result" if k in clashes else k: v for k, v in dict(record).items()
-            }
-        if record:
-            records.append(record)
-    return records
-
-
-def _from_records(results: Numbered, name: str) -> Any:
-    import pandas
-
-    values = [result for _, result in results]
-    if all(is_instance(value, "pandas", "Series") and value.name is not None for value in values):
-        return pandas.DataFrame(values)  # their names become the index
-    return pandas.DataFrame(_records(results, name))
 
 
 def _of_one_library(frames: Numbered, name: str) -> tuple[str, Numbered]:
@@ -191,6 +123,6 @@ def _as_column(source: Any, value: Any, number: int) -> Any:
         return value.to_frame(name) if is_unnamed else value.to_frame()
     import pandas
 
-    (record,) = _records([(source, value)], "cbind") or [{}]
+    (record,) = records_of([(source, value)], "cbind") or [{}]
     has_names = list(record) != list(range(len(record)))
     return pandas.Series(record if has_names else list(record.values())).to_frame(number)

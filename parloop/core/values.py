@@ -57,11 +57,11 @@ def library_of(cls: type) -> str:
 def is_frame(value: object) -> bool:
     """Whether this is a data frame of pandas, polars, Arrow or a library that follows them."""
     cls: type = type(value)
-    return _is_frame_class(cls)
+    return is_frame_class(cls)
 
 
 @lru_cache(maxsize=256)
-def _is_frame_class(cls: type) -> bool:
+def is_frame_class(cls: type) -> bool:
     names = ("DataFrame", "LazyFrame", "Table", "RecordBatch")
     return hasattr(cls, "columns") and any(base.__name__ in names for base in cls.__mro__)
 

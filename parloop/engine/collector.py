@@ -9,7 +9,8 @@ from parloop.core.accumulators import Accumulator, AsList
 from parloop.core.errors import warn
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import FAILED, RESULTS, Piece
-from parloop.core.values import MISSING, Labeled, name_iteration
+from parloop.core.values import MISSING, name_iteration
+from parloop.engine.labels import Labels
 from parloop.engine.ordering import AsFinished, InOrder, ItemsAsFinished, Ordering
 from parloop.engine.plan import Plan
 from parloop.engine.record import Failure, Run
@@ -37,12 +38,12 @@ class Collector:
         plan: Plan,
         marks: Marks,
         run: Run,
-        variables_of: Callable[[Any], dict[Any, Any]],
+        labels: Labels,
         is_streamed: bool,
     ) -> None:
         self._plan = plan
         self._run = run
-        self._variables_of = variables_of
+        self._labels = labels
         levels = plan.levels
         self._accumulators = [level.combiner.start() for level in levels]
         if is_streamed:
@@ -69,12 +70,12 @@ class Collector:
             self._run.finished += stop - start
             if kind == FAILED:
                 (row,) = rows_of(start, stop)
-                if self._stops_loop(Failure(start, self._variables_of(row), value)):
+                if self._stops_loop(Failure(start, self._labels.of(row), value)):
                     continue
                 if self._plan.errors == "pass":
                     kind, value = RESULTS, [value]
             if self._plan.is_labeled and kind is RESULTS:
-                value = list(map(Labeled, map(self._variables_of, rows_of(start, stop)), value))
+                value = self._labels.attach(rows_of(start, stop), value)
             self._ordering.add((start, stop, kind, value))
 
     @interruptible

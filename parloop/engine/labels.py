@@ -1,9 +1,13 @@
 """A row's values by name, for failures and for `.labeled()`."""
 
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 from parloop.core.binding import Binding, Name, signature_of
+from parloop.core.garbage import collector_paused
+from parloop.core.values import Labeled
 from parloop.engine.plan import Plan
 
 
@@ -20,6 +24,14 @@ class Labels:
             return dict(zip(self._unpacked, row))
         values = (row,) if self._binding.width == 1 else row
         return {label: values[source] for source, label in self._labels}
+
+    @collector_paused()
+    def attach(self, rows: Iterable[Any], results: list[Any]) -> list[Labeled]:
+        names = [label for _, label in self._labels]
+        variables: Iterable[dict[Any, Any]] = map(self.of, rows)
+        if len(names) == self._binding.width and not self._unpacked:  # the same, in compiled code
+            variables = map(dict, map(zip, repeat(names), zip(rows) if len(names) == 1 else rows))
+        return list(map(tuple.__new__, repeat(Labeled), zip(variables, results)))
 
     @cached_property
     def _unpacked(self) -> list[str]:

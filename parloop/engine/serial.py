@@ -9,6 +9,7 @@ from typing import Any, Final
 from parloop.core.board import SIZE
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import FAILED, RESULTS, Chunk
+from parloop.core.mutability import can_wait, while_results_can_wait
 from parloop.core.values import ATOMS
 from parloop.engine.state import State
 from parloop.workers.innermost import run_unwatched, run_watched
@@ -27,6 +28,7 @@ class Serial:
         self._call: Call | None = None
         self._position = 0
         self._size = 1
+        self._folds_objects = False
         streams = state.job.streams
         self._generators = [generator for generator, _ in streams.generators()] if streams else None
         # Inputs that draw from a generator must not find it in the middle of an iteration's stream.
@@ -47,13 +49,20 @@ class Serial:
         if state.plan.is_labeled:
             rows = _recording(rows, seen)
         results: list[Any] = []
+        stops: list[None] = []
+        if self._folds_objects and size > 1:
+            rows = while_results_can_wait(rows, results, lambda: stops.append(None))
         began = perf_counter()
         try:
             failure = self._run(rows, results)
         finally:
             seconds = perf_counter() - began
             stop = self._position = start + len(results)
+            may_batch = state.collector.keeps_results or (bool(results) and can_wait(results))
             if results:
+                self._folds_objects |= not (
+                    state.collector.keeps_results or type(results[-1]) in ATOMS
+                )
                 state.accept([(start, stop, RESULTS, results)], lambda *_: seen)
                 state.run.note_spell(0, seconds, 0.0)
         if failure:
@@ -65,15 +74,13 @@ class Serial:
         state.collector.combine()
         if state.collector.first_failure:
             raise state.collector.first_failure.exception
-        # A result that can change is folded before the next iteration has a chance to change it.
-        can_wait = state.collector.keeps_results or (results and type(results[-1]) in ATOMS)
-        if can_wait and not self._one_by_one:
+        if may_batch and not self._one_by_one:
             self._size = (
                 int(min(size * _SLICE_SECONDS / (seconds + 1e-7), 4 * size, _LONGEST_SLICE)) or 1
             )
         else:
             self._size = 1
-        return failure is not None or len(results) == size
+        return bool(failure or stops) or len(results) == size
 
     def stop(self, abort: bool) -> None:
         self._exits.close()

@@ -1,26 +1,17 @@
 """Copying each item as it comes: an iterator may reuse one buffer, or end a group it gave out."""
 
-import enum
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
 from itertools import chain, groupby
-from types import BuiltinFunctionType, FunctionType
 from typing import Any, Final
 
 from parloop.core.errors import CaptureError, TransferError
-from parloop.core.values import ATOMS, brief, is_instance, library_of
+from parloop.core.mutability import is_unchanging
+from parloop.core.values import ATOMS, brief, is_instance
 from parloop.engine.unwrapping import pools_behind, table_behind
 from parloop.transport.generators import is_generator
 from parloop.transport.pickling import GROUP_OF_GROUPBY
 from parloop.transport.shared import mapping_under
 
-_UNCHANGING: Final = {
-    "datetime": ("date", "datetime", "time", "timedelta"),
-    "decimal": ("Decimal",),
-    "fractions": ("Fraction",),
-    "uuid": ("UUID",),
-    "pandas": ("Timestamp", "Timedelta", "Period", "Interval", "NaTType", "NAType"),
-}
 _COPY_HOOKS: Final = frozenset(
     "__deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __new__ __slots__".split()
 )
@@ -52,7 +43,7 @@ class _Copier:
 
     def copies(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
         """Of values of one type. Strings and numbers pass through compiled code alone."""
-        if cls in self._constants or _is_unchanging(cls):
+        if is_unchanging(cls):
             return values
         if cls is tuple:
             are_constant = self._are_constant
@@ -65,7 +56,7 @@ class _Copier:
             return value
         if method := self._methods.get(cls):
             return method(value)
-        if _is_unchanging(cls):
+        if is_unchanging(cls):
             self._constants.add(cls)
             return value
         self._methods[cls] = self._method_for(value)
@@ -107,7 +98,7 @@ class _Copier:
         """Whether all are constants, which may be of types that have not been met yet."""
         if self._are_constant(map(type, parts)):
             return True
-        self._constants.update(filter(_is_unchanging, map(type, parts)))
+        self._constants.update(filter(is_unchanging, map(type, parts)))
         return self._are_constant(map(type, parts))
 
     def _array(self, array: Any) -> Any:
@@ -137,17 +128,6 @@ class _Copier:
                 f"{self._label} gave {brief(value)}, which cannot be sent to a worker: {error}. "
                 "Loop over plain data, such as lists for generators and paths for open files."
             ) from error
-
-
-@lru_cache(maxsize=256)
-def _is_unchanging(cls: type) -> bool:
-    if cls in (object, FunctionType, BuiltinFunctionType) or issubclass(cls, type | enum.Enum):
-        return True
-    ancestors = {(library_of(base), base.__name__) for base in cls.__mro__}
-    if ("numpy", "generic") in ancestors:
-        return ("numpy", "void") not in ancestors  # a record is a view of its array
-    is_listed = cls.__name__ in _UNCHANGING.get(library_of(cls), ())
-    return is_listed or ("pathlib", "PurePath") in ancestors
 
 
 def _is_plain_class(cls: type) -> bool:

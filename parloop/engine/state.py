@@ -52,7 +52,7 @@ class State:
             if samples or not self._seal:
                 self.lost_write = check_captures(body, self.capture, samples)
         labels = Labels(plan, body, binding)
-        self.collector = Collector(plan, self.feed.marks, run, labels.of, is_streamed)
+        self.collector = Collector(plan, self.feed.marks, run, labels, is_streamed)
         self.progress = Progress(plan.progress, self.feed.count, run)
         self.checkpoint: Checkpoint | None = None
         self._before_keys: SavedStates | None = None

@@ -6,6 +6,7 @@ an ``__init__`` of their own, and gives up altogether over a single attribute su
 
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import filterfalse
 from types import CodeType, MemberDescriptorType, TracebackType
 from typing import Any
 
@@ -31,16 +32,12 @@ def reduce_exception(error: BaseException, can_travel: Callable[[Any], bool]) ->
     def safe(value: Any) -> Any:
         return value if isinstance(value, BaseException) or can_travel(value) else Unsendable(value)
 
-    cls = type(error)
-    base: Any = next(base for base in cls.__mro__ if _is_builtin_exception(base))
+    cls: type = type(error)
+    base, slots = _base_and_slots(cls)
     _, arguments, *state = base.__reduce__(error)
     attributes = dict(state[0] if state else {})
-    for ancestor in cls.__mro__:
-        for name, slot in vars(ancestor).items():
-            # AttributeError.obj may be a whole data frame, and is only there for suggestions.
-            is_slot = isinstance(slot, MemberDescriptorType) and not _is_builtin_exception(ancestor)
-            if is_slot and not name.startswith("__") and hasattr(error, name):
-                attributes[name] = getattr(error, name)
+    attributes |= {name: getattr(error, name) for name in slots if hasattr(error, name)}
+    # AttributeError.obj may be a whole data frame, and is only there for suggestions.
     attributes.pop("obj" if isinstance(error, AttributeError) else "", None)
     if isinstance(error, BaseExceptionGroup):
         arguments = (error.message, list(error.exceptions))
@@ -53,6 +50,18 @@ def reduce_exception(error: BaseException, can_travel: Callable[[Any], bool]) ->
     attributes["__suppress_context__"] = error.__suppress_context__
     state = [attributes, _frames(error.__traceback__)]
     return _new_exception, (cls, base, arguments), state, None, None, _fill_exception
+
+
+@lru_cache(maxsize=64)
+def _base_and_slots(cls: type) -> tuple[Any, list[str]]:
+    """The nearest built-in ancestor, and the slots that the others add."""
+    slots = [
+        name
+        for ancestor in filterfalse(_is_builtin_exception, cls.__mro__)
+        for name, slot in vars(ancestor).items()
+        if isinstance(slot, MemberDescriptorType) and not name.startswith("__")
+    ]
+    return next(filter(_is_builtin_exception, cls.__mro__)), slots
 
 
 def _is_builtin_exception(cls: type) -> bool:

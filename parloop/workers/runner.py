@@ -19,6 +19,7 @@ from parloop.core.board import ATTEMPT, PAUSE, POSITION, REACHED, RECALL, Board
 from parloop.core.errors import ParloopError
 from parloop.core.garbage import plug_small_holes
 from parloop.core.messages import BETWEEN, FAILED, RESULTS, Chunk, Piece
+from parloop.core.mutability import can_wait, while_results_can_wait
 from parloop.core.regroup import Regrouper
 from parloop.core.values import ATOMS
 from parloop.workers.innermost import run_unwatched, run_watched
@@ -62,6 +63,7 @@ class Runner:
         self._bookkeeping = threading.Lock()  # free only while the body runs
         self._never_twice = job.retries is not None and job.retries.limit == 0
         self._minds_size = job.is_bounded and job.rule is None
+        self._folds_objects = False
         self._has_slowed = False
         self._pace = float("inf")  # seconds for each iteration of the last slice
         self._interval = _REPORT_SECONDS_FOR_TOTALS if job.rule else _REPORT_SECONDS
@@ -110,6 +112,8 @@ class Runner:
             self._unwatched, cells[REACHED] = rows, stop
         if self._minds_size and stop - start > _ROWS_PER_LOOK:
             rows = chain.from_iterable(self._until_slow(rows, stop - start))
+        elif self._folds_objects and stop - start > 1:
+            rows = while_results_can_wait(rows, results, self._pause)
         is_long = self._pace * step > _SLICE_SECONDS / 4 and not job.starts_alone
         plugs = plug_small_holes() if is_long else None
         began = perf_counter()
@@ -129,20 +133,22 @@ class Runner:
         self._seconds += seconds
         cells[REACHED] = self._position + len(self._results) + (failure is not None)
         cells[POSITION] = BETWEEN
-        # A large result is folded as it is made; so is one that may be a buffer in reuse.
-        folds_objects = job.rule and self._results and _is_mutable(self._results[-1])
+        is_object = bool(job.rule and results) and _is_mutable(results[-1])
+        self._folds_objects |= is_object
+        one_by_one = is_object and not can_wait(results)
         self._results = []
         self._gather(results)
         if failure:
             self._fail(failure[0])
         elif self._position < stop and not cells[1]:
             raise ParloopError("An input became shorter while the loop was running.")
-        self._plan_next_slice(self._position - start, seconds, bool(folds_objects))
+        self._plan_next_slice(self._position - start, seconds, one_by_one)
         return seconds
 
     def _plan_next_slice(self, count: int, seconds: float, one_by_one: bool) -> None:
         pace = (seconds + 1e-7) / (count or 1)
-        self._is_quick = pace < _UNWATCHED_SECONDS and _HAS_GIL and not self._job.needs_position
+        is_guarded = self._job.needs_position or self._folds_objects
+        self._is_quick = pace < _UNWATCHED_SECONDS and _HAS_GIL and not is_guarded
         if self._minds_size and pace > max(_SLOWDOWN * self._pace, _LARGE_RESULT_SECONDS):
             self._has_slowed = True
         self._pace = pace
@@ -153,6 +159,9 @@ class Runner:
             _REPORT_BYTES / (self._bytes_per_result + 1),
         )
         self._step = 1 if one_by_one or self._never_twice else 1 << int(fits).bit_length() >> 1 or 1
+
+    def _pause(self) -> None:
+        self._board.flags[PAUSE] = 1
 
     def _until_slow(self, rows: Iterator[Any], count: int) -> Iterator[Iterator[Any]]:
         """Results cannot suddenly become large without taking time, so time bounds their bytes."""
