@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from parloop import foreach, last_run, times
+from parloop import foreach, last_run, times, worker
 
 
 @pytest.fixture(params=["sequential", "fork", "cluster"])
@@ -161,8 +161,28 @@ def test_a_buffer_in_reuse_among_fresh_results_is_folded_in_time(backend, how, s
     expected = np.max(copies, axis=0) if how == "max" else np.sum(copies, axis=0)
     loop = foreach(i=range(5000)).setup(buffer=lambda: np.zeros(3)).combine(how)
     assert loop.do(body).tolist() == expected.tolist()
-    if isinstance(how, str):  # a function's operands wait to be sent, like the items of a list
-        assert loop.dopar(body).tolist() == expected.tolist()
+    assert loop.dopar(body).tolist() == expected.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:The body changes")
+def test_a_captured_or_stored_buffer_is_folded_in_time(backend):
+    buffer = np.zeros(2)
+    loop = foreach(range(1000)).combine(lambda a, b: a + b, init=0)
+    for body in (
+        lambda i: np.multiply([1, 1], i, out=buffer),
+        lambda i: np.multiply([1, 1], i, out=worker().store.setdefault("buffer", np.zeros(2))),
+    ):
+        assert loop.dopar(body).tolist() == [499500, 499500]
+
+
+def test_a_list_in_reuse_is_added_and_streamed_as_it_was(backend):
+    def body(i, buffer):
+        buffer[:] = [i]
+        return buffer
+
+    loop = foreach(i=range(3000)).setup(buffer=list)
+    assert loop.combine("+", init=[]).dopar(body) == list(range(3000))
+    assert [item[0] for item in loop.stream(body)] == list(range(3000))
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i8", "u8", "f4", "f8", "c8"])

@@ -97,6 +97,10 @@ class Regrouper:
             total = self._rule.merge(kind, left, total)
         self._pieces.append((start, stop, kind, total))
 
+    @property
+    def ends_with_results(self) -> bool:
+        return bool(self._pieces) and self._pieces[-1][2] is RESULTS
+
     def seal(self) -> None:
         self._sealed = len(self._pieces)
 

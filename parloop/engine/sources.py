@@ -12,6 +12,7 @@ from parloop.core.values import brief, is_frame, is_instance, length_of, library
 from parloop.engine.snapshots import snapshots
 from parloop.engine.tables import SeriesValues, Table, Zipped, groups_in
 from parloop.engine.unwrapping import repeated_by
+from parloop.transport.generators import is_generator
 
 _SLICEABLE: Final = frozenset({range, list, tuple, str, bytes})
 _VIEWS: Final[tuple[type, ...]] = (type({}.keys()), type({}.values()), type({}.items()))
@@ -77,7 +78,10 @@ class Source:
         first, last = values[0], values[-1]
         if type(first) is type(last) is tuple:
             return [item for item, other in zip(first, last) if item is other]
-        return [first] if first is last else []
+        if first is last:
+            return [first]
+        pairs = zip(_sample_of_parts(first), _sample_of_parts(last))
+        return [item for item, other in pairs if item is other and is_generator(item)]
 
     def require_unspent(self) -> None:
         is_closed = type(self.values) is GeneratorType and self.values.gi_frame is None
@@ -139,6 +143,11 @@ def common_length(sources: Iterable[Source], lengths: Sequence[int | None]) -> i
             "combination, nest them with .foreach(...); to stop at the shortest, use zip()."
         )
     return None if None in lengths else lengths[0]
+
+
+def _sample_of_parts(record: Any) -> Iterable[Any]:
+    parts = record.values() if type(record) is dict else record if type(record) is list else ()
+    return islice(parts, 64)
 
 
 def _is_endless_repeat(values: Any) -> bool:

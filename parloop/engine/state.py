@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from parloop.backends import Backend, Work
 from parloop.core.binding import bind
-from parloop.core.errors import CaptureError
 from parloop.core.messages import RESULTS, Chunk, Output, Piece
 from parloop.engine import history
 from parloop.engine.collector import Collector, RowsOf
@@ -18,7 +17,7 @@ from parloop.engine.reach import capture_of, first_inputs, generators_in_use
 from parloop.engine.record import Run
 from parloop.engine.replay import replay
 from parloop.transport.capture import Capture
-from parloop.transport.refusals import check_captures
+from parloop.transport.refusals import Changes, check_captures
 from parloop.transport.sealing import seal_of
 from parloop.workers.job import Job
 from parloop.workers.random_streams import RandomStreams, SavedStates
@@ -45,12 +44,13 @@ class State:
         self.feed = Feed(plan, backend != "sequential", is_streamed)
         self.capture = capture_of(plan, body)
         self._generators = generators_in_use(self.capture)
-        self.lost_write: CaptureError | None = None  # until a result other than None arrives
+        changes = Changes()
         self._seal = None
         if not backend.shares_memory:
             self._seal, samples = seal_of(body, self.capture), first_inputs(plan, body, binding)
             if samples or not self._seal:
-                self.lost_write = check_captures(body, self.capture, samples)
+                changes = check_captures(body, self.capture, samples)
+        self.lost_write = changes.lost_write  # until a result other than None arrives
         labels = Labels(plan, body, binding)
         self.collector = Collector(plan, self.feed.marks, run, labels, is_streamed)
         self.progress = Progress(plan.progress, self.feed.count, run)
@@ -74,6 +74,7 @@ class State:
             stops_at_failure=plan.errors == "stop",
             is_awaited=is_awaited,
             is_bounded=not self.collector.keeps_results,
+            keeps_state=bool(plan.setup) or changes.are_made or "worker" in self.capture.names,
             displays="IPython" in sys.modules and _may_display(self.capture),
             is_sealed=self._seal is not None,
             starts_alone=history.was_quick(self.history_key) and not is_awaited,

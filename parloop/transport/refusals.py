@@ -1,17 +1,21 @@
 """Saying by name what workers could not do as the plain loop does."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from parloop.core.errors import CaptureError, warn
 from parloop.transport.capture import Capture
 from parloop.transport.writes import Writes, changed_input
 
 
-def check_captures(body: Any, capture: Capture, samples: dict[str, Any]) -> CaptureError | None:
-    """Raise or warn before work starts. ``samples`` has an input for some of the parameters.
+class Changes(NamedTuple):
+    """What a body does to the variables that it captures, short of being refused."""
 
-    An error that is returned applies if the body turns out to give nothing but None.
-    """
+    are_made: bool = False
+    lost_write: CaptureError | None = None  # applies if the body gives nothing but None
+
+
+def check_captures(body: Any, capture: Capture, samples: dict[str, Any]) -> Changes:
+    """Raise or warn before work starts. ``samples`` has an input for some of the parameters."""
     _refuse_handles(capture)
     writes = Writes(body, capture)
     for label, _, kind in writes.found:
@@ -36,7 +40,7 @@ def check_captures(body: Any, capture: Capture, samples: dict[str, Any]) -> Capt
             f"The body changes its input `{name}` and returns nothing. A worker changes only its "
             f"own copy, so the work would be lost. End the body with `return {name}`."
         )
-    return lost
+    return Changes(bool(writes.found), lost)
 
 
 def _lost_write(label: str) -> CaptureError:

@@ -37,6 +37,7 @@ class Job(NamedTuple):
     stops_at_failure: bool
     is_awaited: bool  # results are streamed or stored, so they should not linger in a worker
     is_bounded: bool  # the caller means to hold few results at a time
+    keeps_state: bool  # the body has somewhere to keep a buffer between iterations
     displays: bool  # the body may show rich output in the caller's notebook
     is_sealed: bool  # see `transport.sealing`
     starts_alone: bool  # it was over in no time when last run, so at first worker 0 gets all of it

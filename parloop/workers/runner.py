@@ -63,7 +63,10 @@ class Runner:
         self._bookkeeping = threading.Lock()  # free only while the body runs
         self._never_twice = job.retries is not None and job.retries.limit == 0
         self._minds_size = job.is_bounded and job.rule is None
-        self._folds_objects = False
+        # The plain loop is done with a result before the body can refill it, so it is sent first.
+        self._may_refill = job.is_bounded and job.keeps_state
+        self._is_refilling = False
+        self._folds_objects = self._may_refill
         self._has_slowed = False
         self._pace = float("inf")  # seconds for each iteration of the last slice
         self._interval = _REPORT_SECONDS_FOR_TOTALS if job.rule else _REPORT_SECONDS
@@ -112,7 +115,7 @@ class Runner:
             self._unwatched, cells[REACHED] = rows, stop
         if self._minds_size and stop - start > _ROWS_PER_LOOK:
             rows = chain.from_iterable(self._until_slow(rows, stop - start))
-        elif self._folds_objects and stop - start > 1:
+        if self._folds_objects and stop - start > 1:
             rows = while_results_can_wait(rows, results, self._pause)
         is_long = self._pace * step > _SLICE_SECONDS / 4 and not job.starts_alone
         plugs = plug_small_holes() if is_long else None
@@ -135,9 +138,10 @@ class Runner:
         cells[POSITION] = BETWEEN
         is_object = bool(job.rule and results) and _is_mutable(results[-1])
         self._folds_objects |= is_object
-        one_by_one = is_object and not can_wait(results)
+        one_by_one = bool(is_object or (self._may_refill and results)) and not can_wait(results)
         self._results = []
         self._gather(results)
+        self._is_refilling = self._may_refill and one_by_one and self._regrouper.ends_with_results
         if failure:
             self._fail(failure[0])
         elif self._position < stop and not cells[1]:
@@ -210,6 +214,7 @@ class Runner:
             not held
             or self._never_twice
             or self._has_slowed
+            or self._is_refilling
             or held * self._bytes_per_result > _REPORT_BYTES
         ):
             return held > 0

@@ -106,6 +106,19 @@ def test_one_generator_inside_every_input(backend):
         foreach(iter(pairs)).dopar(lambda i, own: own.random())
 
 
+@pytest.mark.parametrize(
+    "make", [lambda *items: list(items), lambda *items: dict(enumerate(items))]
+)
+def test_a_generator_in_every_record_of_the_inputs(backend, make):
+    def draws(way):
+        generator = np.random.default_rng(1)
+        loop = foreach([make(i, generator) for i in range(100)])
+        return getattr(loop, way)(lambda record: record[1].random())
+
+    assert draws("dopar") == draws("do")
+    assert len(set(draws("dopar"))) == 100
+
+
 def test_generators_as_inputs_are_left_alone(backend):
     draws = foreach(np.random.default_rng(1).spawn(5)).dopar(lambda own: own.random())
     assert draws == [own.random() for own in np.random.default_rng(1).spawn(5)]
