@@ -65,3 +65,15 @@ def test_a_grid_search_has_the_sequential_scores():
 
     np.testing.assert_array_equal(scores(2), scores(1))
     assert parloop.last_run().finished == 15
+
+
+@pytest.mark.parametrize("first", ["import joblib", "pass"])
+def test_joblibs_own_workers_are_unharmed_by_a_cluster(script, first):
+    output = script(f"""
+        {first}
+        import numpy as np, parloop
+        parloop.foreach(range(3)).dopar(abs, backend="cluster")
+        import joblib
+        print(joblib.Parallel(2)(joblib.delayed(len)(x) for x in [np.ones(500_000)] * 3))
+    """)
+    assert (output, script.errors) == ("[500000, 500000, 500000]", "")

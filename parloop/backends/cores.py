@@ -5,13 +5,13 @@ import os
 import sys
 from functools import cache
 
+from parloop.backends.quiet_loky import import_loky
+
 
 def detect_cores() -> int:
     """The cores that this process may use, given its affinity and its cgroup's quota."""
     if sys.platform != "linux":
-        from loky import cpu_count
-
-        return int(cpu_count())
+        return int(import_loky().cpu_count())
     # loky takes longer to import than a small script to run, and sees only the topmost cgroup.
     return max(1, min(len(os.sched_getaffinity(0)), _own_quota() or sys.maxsize))
 

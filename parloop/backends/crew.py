@@ -14,6 +14,7 @@ from parloop.backends.contract import Work
 from parloop.backends.cores import detect_cores
 from parloop.backends.local import LocalSession
 from parloop.backends.processes import Link, dismiss
+from parloop.backends.quiet_loky import import_loky
 from parloop.backends.shipment import Shipment
 from parloop.core.garbage import Living
 from parloop.transport.parcel import Parcel
@@ -60,8 +61,6 @@ class Crew:
                 self.links[worker] = self.launch(worker)
 
     def launch(self, worker: int) -> Link:
-        from loky.backend.process import LokyProcess
-
         from parloop.workers.lasting import main
 
         _stop_crews_at_exit()
@@ -70,7 +69,7 @@ class Crew:
         flags = {"PYTHONOPTIMIZE": str(sys.flags.optimize)} if sys.flags.optimize else {}
         with processes.launching:
             link = Link()
-            process = LokyProcess(
+            process = import_loky().backend.process.LokyProcess(
                 target=main, args=(link.far_socket,), daemon=True, env=variables | flags
             )
             _start_without_ctrl_c(process.start)
@@ -99,9 +98,8 @@ def _start_without_ctrl_c(start: Callable[[], None]) -> None:
         return
     from multiprocessing import resource_tracker as standard_tracker
 
-    from loky.backend import resource_tracker
-
-    for tracker in standard_tracker, resource_tracker:  # starting one would unblock the signal
+    # Starting one would unblock the signal.
+    for tracker in standard_tracker, import_loky().backend.resource_tracker:
         tracker.ensure_running()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:

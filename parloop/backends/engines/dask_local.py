@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Final
 
+from parloop.backends.quiet_loky import import_loky
 from parloop.core.errors import BackendError
 from parloop.workers.lasting import allow_children
 
@@ -23,10 +24,10 @@ NO_HTTP_ROUTES: Final[dict[str, list[str]]] = {
 @contextmanager
 def local_cluster(workers: int) -> Iterator[tuple[str, Any]]:
     """Gives the scheduler's address and the keys."""
-    from loky.backend.process import LokyProcess
-
     near, far = multiprocessing.Pipe()
-    helper = LokyProcess(target=_serve, args=(far, workers), daemon=True)
+    helper = import_loky().backend.process.LokyProcess(
+        target=_serve, args=(far, workers), daemon=True
+    )
     helper.start()
     far.close()
     try:
