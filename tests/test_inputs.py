@@ -3,7 +3,9 @@
 import dataclasses
 import datetime
 import itertools as it
+import os
 import time
+import zlib
 from collections import namedtuple
 from decimal import Decimal
 from typing import NamedTuple
@@ -202,3 +204,60 @@ def test_inputs_that_python_code_makes_are_never_raced_for(backend, capfd):
     values = np.arange(200_000).view(Dawdling)
     assert foreach(values).dopar(abs) == list(range(200_000))
     assert capfd.readouterr().err == ""
+
+
+def large_arrays():
+    base = np.arange(1 << 19).reshape(512, 1024)
+    frozen = base * 2
+    frozen.flags.writeable = False
+    views = [base, base.T, base.view("M8[s]"), base.view("i4,i4"), base[:256], base[::2]]
+    return [*views, np.asfortranarray(base), frozen, pd.DataFrame(base + 0.5)]
+
+
+def describe(data, n):
+    array = np.asarray(data)
+    return n, array.dtype, array.shape, zlib.crc32(array.tobytes())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda data: foreach(data).foreach(range(4)),
+        lambda data: foreach(it.product(data, range(4))),
+        lambda data: foreach((item, n) for n in range(4) for item in data),
+        lambda data: foreach([(item, n) for n in range(4) for item in data]),
+    ],
+)
+def test_large_arrays_that_recur(backend, make):
+    assert make(large_arrays()).dopar(describe) == make(large_arrays()).do(describe)
+
+
+def test_an_array_that_recurs_is_written_out_twice_at_most(monkeypatch):
+    data, written, pwrite = np.ones(1 << 19), [], os.pwrite
+    monkeypatch.setattr(os, "pwrite", lambda *given: written.append(pwrite(*given)) or written[-1])
+    for loop in foreach([data]).foreach(range(30)), foreach((data, n) for n in range(30)):
+        written.clear()
+        loop.chunksize(1).dopar(lambda data, n: data[n], backend="cluster")
+        assert data.nbytes < sum(written) < 2.1 * data.nbytes
+
+
+def test_a_large_buffer_that_is_refilled_now_and_then(backend):
+    buffer = np.zeros(1 << 18)
+
+    def refilled(n):
+        buffer[-1] = n // 3
+        return buffer
+
+    expected = [n // 3 for n in range(30)]
+    assert foreach(map(refilled, range(30))).dopar(lambda array: array[-1]) == expected
+    loop = foreach(n=range(30)).combine("c").foreach(array=lambda n: [refilled(n)])
+    assert loop.dopar(lambda array: array[-1]) == expected
+
+
+def test_a_body_that_changes_an_array_that_recurs_changes_only_its_own():
+    def body(data, n):
+        data[0] += 1
+        return data[0]
+
+    loop = foreach([np.zeros(1 << 18)]).foreach(range(8)).chunksize(1)
+    assert loop.dopar(body, backend="cluster") == [[1] * 8]

@@ -26,6 +26,7 @@ class Work(NamedTuple):
     tables: Sequence[Any]  # the inputs that are in memory; `Chunk.columns` may be this very list
     is_indexed: bool  # every chunk's columns are the tables
     count: int | None  # type: ignore[assignment]  # of iterations, where it is known
+    has_steady_inputs: bool  # no function of the user's can refill an input between two chunks
     has_fixed_chunks: bool
     is_streamed: bool
     is_pinned: bool  # iteration n must run on worker n

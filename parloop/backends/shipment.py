@@ -11,13 +11,14 @@ from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk, Event, Fatal, Report
 from parloop.core.values import ATOMS, brief, is_instance, name_range
 from parloop.transport.capture import Variable, members_of
-from parloop.transport.channel import EMPTY, MOST_FILES
+from parloop.transport.channel import EMPTY
 from parloop.transport.compaction import compact
 from parloop.transport.definitions import is_mirrored
 from parloop.transport.ledger import Ledger
 from parloop.transport.modules import is_importable, is_users_module, module_of
-from parloop.transport.parcel import Parcel
+from parloop.transport.parcel import CAN_PASS_FILES, MOST_FILES, Parcel
 from parloop.transport.pickling import To, pack, pickling_error, unpack
+from parloop.transport.recurring import Recurring
 
 
 class _Packed(NamedTuple):
@@ -35,6 +36,8 @@ class Shipment:
         self._work = work
         self._in_one_piece = is_remote
         self.ledger = Ledger(is_forked, is_remote)
+        if CAN_PASS_FILES and work.has_steady_inputs:
+            self.ledger.recurring = Recurring()
         self._has_tables = is_forked or {range}.issuperset(map(type, work.tables))
         if is_forked:
             self.ledger.note_inherited(work.capture.identities)

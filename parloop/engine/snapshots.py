@@ -1,5 +1,6 @@
 """Copying each item as it comes: an iterator may reuse one buffer, or end a group it gave out."""
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
 from typing import Any, Final
@@ -8,14 +9,18 @@ from parloop.core.errors import CaptureError, TransferError
 from parloop.core.mutability import is_unchanging
 from parloop.core.values import ATOMS, brief, is_instance
 from parloop.engine.unwrapping import pools_behind, table_behind
+from parloop.transport import libc
 from parloop.transport.generators import is_generator
 from parloop.transport.pickling import GROUP_OF_GROUPBY
+from parloop.transport.recurring import LARGE_ARRAY
 from parloop.transport.shared import mapping_under
 
 _COPY_HOOKS: Final = frozenset(
     "__deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __new__ __slots__".split()
 )
 _GENERATORS_REMEMBERED: Final = 4096
+_LARGE_COPIES: Final = 8
+_LARGE_COPY_BYTES: Final = 128 << 20
 
 
 def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
@@ -33,6 +38,9 @@ class _Copier:
         self._constants = set(ATOMS)  # and the other types met so far whose values cannot change
         self._are_constant = self._constants.issuperset
         self._generators: dict[int, Any] = {}  # the latest
+        self._large_copies: list[
+            tuple[weakref.ref[Any], Any]
+        ] = []  # the latest, with their sources
         self._methods: dict[type, Callable[[Any], Any]] = {
             dict: self._dict,
             list: self._list,
@@ -105,7 +113,23 @@ class _Copier:
         if mapping_under(array):
             return array
         is_plain = type(array).__module__ == "numpy" and not array.dtype.hasobject
-        return array.copy(order="K") if is_plain else self._deep(array)
+        if not is_plain:
+            return self._deep(array)
+        if array.nbytes < LARGE_ARRAY or not array.flags.forc:
+            return array.copy(order="K")
+        return self._large_array(array)
+
+    def _large_array(self, array: Any) -> Any:
+        """As in ((data, x) for x in xs), it may come again unchanged. One copy is sent once."""
+        copies = [pair for pair in self._large_copies if pair[0]() is not None]
+        copy = next((copy for source, copy in copies if source() is array), None)
+        copies = [pair for pair in copies if pair[1] is not copy][1 - _LARGE_COPIES :]
+        if copy is None or not _are_identical(array, copy):
+            copy = array.copy(order="K")
+        while copies and sum(kept.nbytes for _, kept in copies) > _LARGE_COPY_BYTES:
+            del copies[0]
+        self._large_copies = [*copies, (weakref.ref(array), copy)]
+        return copy
 
     def _generator(self, generator: Any) -> Any:
         if id(generator) in self._generators:
@@ -128,6 +152,11 @@ class _Copier:
                 f"{self._label} gave {brief(value)}, which cannot be sent to a worker: {error}. "
                 "Loop over plain data, such as lists for generators and paths for open files."
             ) from error
+
+
+def _are_identical(array: Any, copy: Any) -> bool:
+    is_alike = (array.dtype, array.shape, array.strides) == (copy.dtype, copy.shape, copy.strides)
+    return is_alike and libc.has_same_bytes(array.ctypes.data, copy.ctypes.data, array.nbytes)
 
 
 def _is_plain_class(cls: type) -> bool:

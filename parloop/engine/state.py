@@ -115,6 +115,7 @@ class State:
             tables=feed.tables,
             is_indexed=feed.is_indexed,
             count=feed.count,
+            has_steady_inputs=not any(s.compute for level in plan.levels for s in level.sources),
             has_fixed_chunks=plan.chunksize is not None,
             is_streamed=self.is_streamed,
             is_pinned=plan.is_pinned,

@@ -6,7 +6,7 @@ from typing import Any, Final
 from parloop.core.values import types_in
 from parloop.transport.definitions import Lazy
 from parloop.transport.ledger import loading
-from parloop.transport.parcel import LARGE_BUFFER, File
+from parloop.transport.parcel import LARGE_BUFFER, File, Parcel
 from parloop.transport.shared import Segment, mapping_under
 
 _SMALL_ARRAY: Final = 4096
@@ -35,6 +35,13 @@ def reduce_array(array: Any, files: list[File] | None) -> Any:
     if plain.dtype.kind in "mM":
         return _view_as, (plain.view("int64"), plain.dtype)
     return plain.__reduce_ex__(5)
+
+
+def reduce_to_parcel(array: Any, parcel: Parcel, files: list[File]) -> Any:
+    """For a contiguous array whose bytes are in a parcel of their own."""
+    files += parcel.files
+    layout = (array.shape, array.dtype, 0, array.strides)
+    return _view_of_parcel, (len(files) - 1, array.nbytes, layout, array.flags.writeable)
 
 
 def stacked(values: Sequence[Any]) -> Lazy | None:
@@ -94,6 +101,13 @@ def _view_of_segment(handle: int | str, size: int, layout: tuple[Any, ...]) -> A
     return _view(
         Segment.open(size, handle if isinstance(handle, str) else loading.files[handle]), layout
     )
+
+
+def _view_of_parcel(file: int, size: int, layout: tuple[Any, ...], is_writable: bool) -> Any:
+    memory, _ = Parcel(b"", [size], [loading.files[file]]).open()
+    view = _view(memory, layout)
+    view.flags.writeable = is_writable
+    return view
 
 
 def _view_of_file(path: str, mode: Any, start: int, size: int, layout: tuple[Any, ...]) -> Any:

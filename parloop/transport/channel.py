@@ -8,12 +8,11 @@ from array import array
 from collections import deque
 from typing import Final, NamedTuple
 
-from parloop.transport.parcel import CAN_PASS_FILES, File, Parcel
+from parloop.transport.parcel import CAN_PASS_FILES, MOST_FILES, File, Parcel
 
 # The message's type and three numbers of its own; then the lengths of the data, sizes and files.
 _HEADER: Final = struct.Struct("=BqqdQIB")
 _READ_SIZE: Final = 120 << 10  # below the size at which malloc maps fresh pages
-MOST_FILES: Final = 250  # Linux passes 253 descriptors at a time
 _ANCILLARY_SIZE: Final = socket.CMSG_SPACE(4 * MOST_FILES) if CAN_PASS_FILES else 0
 _CLOSE_ON_EXEC: Final = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 _TRUNCATED: Final = int(getattr(socket, "MSG_CTRUNC", 0))

@@ -12,6 +12,7 @@ from typing import Any
 
 from parloop.transport.modules import Mirrors
 from parloop.transport.parcel import File
+from parloop.transport.recurring import Recurring
 
 
 class Ledger:
@@ -23,6 +24,7 @@ class Ledger:
         self.inputs: dict[int, Any] = {}  # inherited too, but a body may change and return them
         self.sent_globals: set[tuple[int, str]] = set()
         self.unsendable_globals: set[tuple[int, str]] = set()
+        self.recurring: Recurring | None = None  # if inputs stay as they are, and files can travel
         self.mirrors = Mirrors()
         self._new_classes: dict[type, bool] = {}
 

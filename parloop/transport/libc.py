@@ -82,6 +82,10 @@ def _map(descriptor: int, size: int, sharing: int) -> tuple[mmap.mmap, int]:
     return memory, start
 
 
+def has_same_bytes(address: int, other: int, size: int) -> bool:
+    return not _libc.memcmp(ctypes.c_void_p(address), ctypes.c_void_p(other), ctypes.c_size_t(size))
+
+
 def current_core() -> int:
     return int(_libc.sched_getcpu())
 

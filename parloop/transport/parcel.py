@@ -13,6 +13,7 @@ from typing import Final
 from parloop.transport import libc
 
 CAN_PASS_FILES: Final = os.name == "posix"
+MOST_FILES: Final = 250  # Linux passes 253 descriptors at a time
 LARGE_BUFFER: Final = 128 << 10
 _LARGE_PICKLE: Final = 4 << 20
 _ALIGNMENT: Final = 64
@@ -42,12 +43,13 @@ def nameless_file() -> File:
 class Parcel:
     """``sizes`` describes the last of ``files``. If ``data`` is empty, the pickle is there too."""
 
-    __slots__ = ("data", "files", "sizes")
+    __slots__ = ("borrowed", "data", "files", "sizes")
 
     def __init__(self, data: bytes, sizes: Sequence[int] = (), files: Sequence[File] = ()) -> None:
         self.data = data
         self.sizes = sizes
         self.files = files
+        self.borrowed = 0  # bytes in files that other parcels use too
 
     @classmethod
     def of(cls, data: bytes, buffers: list[memoryview], files: list[File]) -> "Parcel":
@@ -68,7 +70,7 @@ class Parcel:
 
     @property
     def size(self) -> int:
-        return len(self.data) + sum(self.sizes)
+        return len(self.data) + sum(self.sizes) + self.borrowed
 
     def open(self) -> tuple[bytes | memoryview, list[memoryview]]:
         """The pickle and its buffers."""

@@ -14,13 +14,14 @@ from typing import Any, Final
 from parloop.core.garbage import collector_paused
 from parloop.core.values import ATOMS, library_of
 from parloop.transport import definitions
-from parloop.transport.arrays import reduce_array, reduce_arrow, reduce_masked
+from parloop.transport.arrays import reduce_array, reduce_arrow, reduce_masked, reduce_to_parcel
 from parloop.transport.exceptions import reduce_exception
 from parloop.transport.generators import global_generator, global_generator_module
 from parloop.transport.indexes import reduce_labels, reduce_range
 from parloop.transport.ledger import Ledger, callers_classes, inherited_class, known, loading, noted
 from parloop.transport.modules import is_importable, is_users_module
-from parloop.transport.parcel import CAN_PASS_FILES, LARGE_BUFFER, File, Parcel
+from parloop.transport.parcel import CAN_PASS_FILES, LARGE_BUFFER, MOST_FILES, File, Parcel
+from parloop.transport.recurring import LARGE_ARRAY
 from parloop.transport.shared import mapping_under
 
 GROUP_OF_GROUPBY: Final = type(next(groupby([0]))[1])
@@ -51,7 +52,9 @@ def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parc
         ledger.note_inherited(pickler.defined)
         ledger.sent_globals |= pickler.definitions.sent_globals
     data = pickler.stream.getvalue()
-    return Parcel(data) if in_one_piece else Parcel.of(data, buffers, pickler.files)
+    parcel = Parcel(data) if in_one_piece else Parcel.of(data, buffers, pickler.files)
+    parcel.borrowed = pickler.borrowed
+    return parcel
 
 
 def unpack(parcel: Parcel, ledger: Ledger) -> Any:
@@ -78,6 +81,7 @@ def pickling_error(value: Any, ledger: Ledger, to: To) -> Exception | None:
 
 class _Pickler(pickle.Pickler):
     in_one_piece = False
+    borrowed = 0
 
     def __init__(
         self, ledger: Ledger, to: To, keeps: Callable[[pickle.PickleBuffer], bool]
@@ -169,7 +173,16 @@ class _Pickler(pickle.Pickler):
                 "values from the body, or for reading send a copy, np.array(...)"
             )
         is_local = self.outbound and not (self.ledger.is_remote or self.in_one_piece)
+        if is_local and array.nbytes >= LARGE_ARRAY and (parcel := self._earlier_copy(array)):
+            self.borrowed += parcel.size
+            return reduce_to_parcel(array, parcel, self.files)
         return reduce_array(array, self.files if is_local else None)
+
+    def _earlier_copy(self, array: Any) -> Parcel | None:
+        recurring = self.ledger.recurring if self.to is To.WORKER else None
+        is_plain = array.flags.forc and not (array.dtype.hasobject or mapping_under(array))
+        has_room = len(self.files) < MOST_FILES // 2
+        return recurring.parcel_of(array) if recurring and is_plain and has_room else None
 
     def reduce_generator(self, generator: Any) -> Any:
         """A copy of a library's global generator would repeat its draws in every worker."""
