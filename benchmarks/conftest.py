@@ -13,6 +13,7 @@ FIGURES = pytest.StashKey[list]()
 def pytest_addoption(parser):
     parser.addoption("--peers", default=",".join(PEERS), help="whom to race, separated by commas")
     parser.addoption("--rounds", type=int, default=7, help="timed turns for each runner")
+    parser.addoption("--notebook", action="store_true", help="race inside Jupyter kernels")
     parser.addoption("--chart", help="a file to draw the race's scores in")
 
 

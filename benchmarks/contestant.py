@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 
 import numpy as np
 import workloads
@@ -16,9 +15,9 @@ from runners import RUNNERS
 class Contestant:
     """It is suspended between turns, so that its idle threads take nothing from the others."""
 
-    def __init__(self, runner, workload):
+    def __init__(self, runner, workload, in_notebook=False):
         self._process = subprocess.Popen(
-            [sys.executable, __file__, runner, workload],
+            [sys.executable, __file__, runner, workload, *["notebook"] * in_notebook],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -51,22 +50,26 @@ def same(result, expected):
     return expected.equals(result) if hasattr(expected, "equals") else result == expected
 
 
-@contextmanager
-def private_stdout():
-    with open(os.dup(1), "w") as answers:
-        os.dup2(2, 1)
-        yield answers
+def compete_in_notebook(*arguments):
+    """In a cell of a real kernel, with the libraries that an analyst has loaded."""
+    from jupyter_client.manager import start_new_kernel
+
+    manager, client = start_new_kernel(cwd=os.path.dirname(__file__), pass_fds=arguments[2:])
+    try:
+        client.execute_interactive(
+            f"import pandas, sklearn.ensemble, contestant; contestant.compete{arguments}"
+        )
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel()
 
 
-def main(runner, workload):
-    if os.environ.get("WITH_LIBRARIES"):
-        import pandas  # noqa: F401
-        import sklearn.ensemble  # noqa: F401
+def compete(runner, workload, requests_descriptor, answers_descriptor):
     work = (workloads.WORKLOADS | INTERFACES)[workload][1]()
     workloads.DATA = work.captured
-    with private_stdout() as answers, RUNNERS[runner]() as run:
+    with open(answers_descriptor, "w") as answers, RUNNERS[runner]() as run:
         is_warm = False
-        while not is_warm or sys.stdin.readline():
+        while not is_warm or os.read(requests_descriptor, 1):
             time.sleep(0.05 * is_warm)  # for threads that catch up after the suspension
             began = time.perf_counter()
             result = run(work)
@@ -82,4 +85,6 @@ def main(runner, workload):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    private = os.dup(0), os.dup(1)
+    os.dup2(2, 1)  # so that nothing a library prints is taken for an answer
+    (compete_in_notebook if "notebook" in sys.argv else compete)(*sys.argv[1:3], *private)

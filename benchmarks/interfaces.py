@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 import tempfile
+from dataclasses import dataclass
 from itertools import chain, product
 
 import numpy as np
@@ -93,6 +94,24 @@ def stretched(n):
     return collatz(n) + sum(map(collatz, range(n, n + 200)))
 
 
+@dataclass
+class Order:
+    quantity: int
+    price: float
+
+
+def charge(pair):
+    return collatz(pair[0] % 100) * pair[1].quantity * pair[1].price
+
+
+def histogram(n):
+    return np.bincount(np.arange(n, n + 100) ** 2 % 16, minlength=16)
+
+
+def quantile_of(pair):
+    return float(np.quantile(pair[0][::10], pair[1]))
+
+
 def scratch():
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder)
@@ -144,6 +163,47 @@ def filtered(n):
 @at_sizes("Dicts from a generator", 2000, 100_000)
 def records(n):
     return Workload(lambda: ({"id": k, "line": f'{{"n": {k}}}'} for k in range(n)), parse)
+
+
+@at_sizes("enumerate over objects", 4000, 200_000)
+def numbered(n):
+    orders = [Order(k % 7, k / 100) for k in range(n)]
+    return Workload(lambda: enumerate(orders), charge)
+
+
+@at_sizes("Four 8 MB arrays, nested with parameters", 12, 400)
+def settings(n):
+    arrays = [np.random.default_rng(seed).random(1_000_000) for seed in range(4)]
+    levels = np.linspace(0, 1, n // 4).tolist()
+
+    def run(**where):
+        loop = foreach(array=arrays).combine("c").foreach(level=levels)
+        return loop.dopar(lambda array, level: quantile_of((array, level)), **where)
+
+    return Workload(lambda: product(arrays, levels), quantile_of, own_way=run)
+
+
+@at_sizes("A labeled sweep", 2500, 90_000)
+def sweep(n):
+    import pandas as pd
+
+    side = range(int(n**0.5))
+
+    def run(**where):
+        import parloop
+
+        loop = foreach(**parloop.grid(i=side, j=side)).labeled().combine("rbind")
+        return loop.dopar(lambda i, j: collatz(i * 31 + j), **where)
+
+    def finish(results):
+        return pd.DataFrame(product(side, side), columns=["i", "j"]).assign(result=results)
+
+    return Workload(lambda: product(side, side), distance, finish=finish, own_way=run)
+
+
+@at_sizes("Sum of small arrays", 2000, 80_000)
+def tallied(n):
+    return Workload(lambda: range(n), histogram, adds=True)
 
 
 def combined(n, body, how, finish):

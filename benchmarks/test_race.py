@@ -24,8 +24,12 @@ def test_interfaces(benchmark, races, request, workload):
 
 def take_turns(benchmark, request, workload):
     names = ["plain", "parloop", "cluster", *request.config.getoption("peers").split(",")]
+    in_notebook = request.config.getoption("notebook")
     with ExitStack() as stack:
-        contestants = {n: stack.enter_context(closing(Contestant(n, workload))) for n in names}
+        contestants = {
+            name: stack.enter_context(closing(Contestant(name, workload, in_notebook)))
+            for name in names
+        }
         # A first run of many seconds needs no warming up, and no second.
         times = {n: [c.warm_up_seconds] * (c.warm_up_seconds > 5) for n, c in contestants.items()}
 

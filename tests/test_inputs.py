@@ -45,6 +45,7 @@ LOOKED_THROUGH = {
     "set": lambda: enumerate(set(XS)),
     "repeat": lambda: zip(it.repeat(Box(1)), XS, it.repeat("x", 500)),
     "product": lambda: enumerate(it.product("ab", range(7), [Box(1), None], repeat=2)),
+    "reversed": lambda: begun(enumerate(reversed(XS))),
     "vast": lambda: zip(range(10**18), XS),
 }
 READ = {
@@ -55,7 +56,7 @@ READ = {
     "no factors": it.product,
     "combinations": lambda: begun(it.combinations(MATRIX[:30], 2)),
     "permutations": lambda: it.permutations("abcde"),
-    "reversed": lambda: enumerate(reversed(XS)),
+    "reversed to its end": lambda: begun(reversed([1, 2, 3])),
     "too vast": lambda: zip(range(10**30), XS),
     "count": lambda: zip(it.count(), XS),
     "empty": lambda: zip([], XS),

@@ -83,7 +83,8 @@ class _Copier:
     def _dict(self, value: dict[Any, Any]) -> dict[Any, Any]:
         if self._are_constant(map(type, value.values())):
             return value.copy()
-        return dict(zip(value, map(self._copy, value.values())))
+        constants, copy = self._constants, self._copy
+        return {key: part if type(part) in constants else copy(part) for key, part in value.items()}
 
     def _list(self, value: list[Any]) -> list[Any]:
         return value[:] if self._are_constant(map(type, value)) else list(map(self._copy, value))

@@ -19,6 +19,7 @@ from parloop.transport.generators import is_generator
 _EXAMPLES: Final[list[Any]] = [[], (), "", "é", b"", range(0), set(), {}, {}.values(), {}.items()]
 # An array's iterator is the one that anything with `__getitem__` gets, such as one of ctypes's.
 _OVER_COLLECTIONS: Final = frozenset(type(iter(x)) for x in [*_EXAMPLES, (ctypes.c_int * 0)()])
+_BACKWARDS: Final = type(reversed([]))
 _COMBINATORIC: Final = frozenset(
     {
         itertools.product,
@@ -71,6 +72,10 @@ def _table_behind(iterator: Any, seen: set[int]) -> Any:
         values = repeated_by(iterator)
         length = length_hint(iterator, sys.maxsize)
         return None if _needs_care(values) else Repeated(values, 1, length)
+    if cls is _BACKWARDS:
+        _, (values,), *position = iterator.__reduce__()
+        values = values[position[0] :: -1] if position and position[0] >= 0 else []
+        return values if type(values) is list and not _needs_care(values) else None
     return _rest_of_collection(iterator) if cls in _OVER_COLLECTIONS else None
 
 
