@@ -187,9 +187,10 @@ def test_records_become_rows_or_columns(record):
 
 
 CELLS = [1, 2.5, "é", None, True, np.float32(1), pd.Timestamp(0), 2**70, [1], {"a": 1}]
+CELLS += [np.ones(1), np.array(2), 2**63, -1, np.nan, pd.NA, pd.NaT, pd.Timedelta(1), b"x", 1j]
 SHAPES = {
     "dict": lambda a, b: {"a": a, ("x", 1): b},
-    "dict in any order": lambda a, b: {"a": a, "b": b} if b else {"b": b, "a": a},
+    "dict in any order": lambda a, b: {"a": a, "b": b} if b is None else {"b": b, "a": a},
     "clashing": lambda a, b: {"i": a, "b": b},
     "tuple": lambda a, b: ("text", a, b),
     "list": lambda a, b: ["text", a, b],
@@ -203,7 +204,7 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_records_that_are_alike_bind_as_any_others(shape, is_labeled, monkeypatch):
     draw = random.Random(0)
-    for _ in range(40):
+    for _ in range(60):
         columns = [draw.sample(CELLS, draw.choice([1, 1, 2])) for _ in "abc"]
         cells = [list(map(draw.choice, columns)) for _ in range(draw.choice([1, 6]))]
         loop = foreach(i=range(len(cells)), j=[row[2] for row in cells]).combine("rbind")

@@ -1,17 +1,18 @@
 """Dicts, tuples, dataclasses and other records as the rows of a pandas frame."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import chain
-from operator import add, attrgetter, itemgetter
-from typing import Any
+from operator import attrgetter, itemgetter
+from typing import Any, Final
 
 from parloop.core.labeling import is_same, labels_of
 from parloop.core.mutability import is_unchanging
 from parloop.core.values import Labeled, brief, is_frame_class, is_instance, library_of, types_in
 
 Numbered = list[tuple[Any, Any]]  # results, each with the name that an error should give it
-_Rows = tuple[list[Any], Iterable[tuple[Any, ...]]]  # with the names of their columns
+_Columns = dict[Any, list[Any]]
+_NO_CELLS: Final = (range, type(None))  # one is spread over a row, and the other gives none
 
 
 def value_of(result: Any) -> Any:
@@ -81,43 +82,35 @@ def frame_of_records(results: Numbered, name: str) -> Any:
 
 def frame_of_alike(results: list[Any]) -> Any:
     """`frame_of_records` in a fifth of the time, if all have one type and the same fields."""
-    found = _labeled_rows(results) if types_in(results) == {Labeled} else _rows(results)
-    if found is None:
+    columns = _labeled_columns(results) if types_in(results) == {Labeled} else _columns(results)
+    if not columns:
         return None
     import pandas
 
-    return pandas.DataFrame(list(found[1]), columns=found[0])
+    return pandas.DataFrame(dict(enumerate(columns.values()))).set_axis(list(columns), axis=1)
 
 
-def _labeled_rows(results: list[Labeled]) -> _Rows | None:
+def _labeled_columns(results: list[Labeled]) -> _Columns:
     variables, values = (list(map(itemgetter(n), results)) for n in (0, 1))
-    labels, own = _rows(variables), _rows(values)
-    if own is None and all(
-        cls not in (range, type(None)) and is_unchanging(cls) for cls in types_in(values)
-    ):
-        own = ["result"], zip(values)
-    if labels is None or own is None or not set(labels[0]).isdisjoint(own[0]):
-        return None
-    if any(map(is_frame_class, types_in(chain.from_iterable(map(dict.values, variables))))):
-        return None
-    return labels[0] + own[0], map(add, labels[1], own[1])
+    labels, own = _columns(variables), _columns(values)
+    if not own and all(is_unchanging(cls) and cls not in _NO_CELLS for cls in types_in(values)):
+        own = {"result": values}
+    has_frames = any(map(is_frame_class, chain.from_iterable(map(types_in, labels.values()))))
+    return labels | own if labels and own and not has_frames and not labels.keys() & own else {}
 
 
-def _rows(values: list[Any]) -> _Rows | None:
+def _columns(values: list[Any]) -> _Columns:
+    """Empty unless the values are records that are alike."""
     cls, *others = types_in(values)
     if others:
-        return None
-    rows: Iterable[tuple[Any, ...]] = map(tuple, values)
-    if cls is dict and len(set(rows)) == 1:
-        names, rows = list(values[0]), map(tuple, map(dict.values, values))
-    elif issubclass(cls, tuple) and hasattr(cls, "_fields") and cls is not Labeled:
-        names = list(cls._fields)
-    elif dataclasses.is_dataclass(cls) and not issubclass(cls, Mapping):
-        names = [field.name for field in dataclasses.fields(cls)]
-        rows = zip(*[map(attrgetter(name), values) for name in names])
-    elif cls in (tuple, list) and len(set(map(len, values))) == 1:
-        is_flat = all(map(is_unchanging, types_in(chain.from_iterable(values))))
-        names = list(range(len(values[0]))) if is_flat else []
-    else:
-        return None
-    return (names, rows) if names else None
+        return {}
+    if cls is dict and len(set(map(tuple, values))) == 1:
+        return {name: list(map(itemgetter(name), values)) for name in values[0]}
+    if issubclass(cls, tuple) and hasattr(cls, "_fields") and cls is not Labeled:
+        return {name: list(map(attrgetter(name), values)) for name in cls._fields}
+    if dataclasses.is_dataclass(cls) and not issubclass(cls, Mapping):
+        return {f.name: list(map(attrgetter(f.name), values)) for f in dataclasses.fields(cls)}
+    is_even = cls in (tuple, list) and len(set(map(len, values))) == 1
+    if is_even and all(map(is_unchanging, types_in(chain.from_iterable(values)))):
+        return {n: list(map(itemgetter(n), values)) for n in range(len(values[0]))}
+    return {}

@@ -19,7 +19,7 @@ from parloop.transport.generators import is_generator
 _EXAMPLES: Final[list[Any]] = [[], (), "", "é", b"", range(0), set(), {}, {}.values(), {}.items()]
 # An array's iterator is the one that anything with `__getitem__` gets, such as one of ctypes's.
 _OVER_COLLECTIONS: Final = frozenset(type(iter(x)) for x in [*_EXAMPLES, (ctypes.c_int * 0)()])
-_BACKWARDS: Final = type(reversed([]))
+_BACKWARDS: Final[type] = type(reversed([]))
 _COMBINATORIC: Final = frozenset(
     {
         itertools.product,

@@ -49,7 +49,7 @@ class Parcel:
         self.data = data
         self.sizes = sizes
         self.files = files
-        self.borrowed = 0  # bytes in files that other parcels use too
+        self.borrowed = 0  # what the files that other parcels use too count for in `size`
 
     @classmethod
     def of(cls, data: bytes, buffers: list[memoryview], files: list[File]) -> "Parcel":

@@ -174,7 +174,7 @@ class _Pickler(pickle.Pickler):
             )
         is_local = self.outbound and not (self.ledger.is_remote or self.in_one_piece)
         if is_local and array.nbytes >= LARGE_ARRAY and (parcel := self._earlier_copy(array)):
-            self.borrowed += parcel.size
+            self.borrowed = LARGE_ARRAY  # not 0, so that chunks grow by steps: the next may be new
             return reduce_to_parcel(array, parcel, self.files)
         return reduce_array(array, self.files if is_local else None)
 
