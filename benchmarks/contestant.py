@@ -61,7 +61,7 @@ def compete_in_notebook(*arguments):
         )
     finally:
         client.stop_channels()
-        manager.shutdown_kernel()
+        manager.shutdown_kernel(now=True)
 
 
 def compete(runner, workload, requests_descriptor, answers_descriptor):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
 
-from parloop.core.arithmetic import add_counts, counted
+from parloop.core.arithmetic import counted
 from parloop.core.messages import RESULTS, Piece
 from parloop.core.regroup import Regrouper, Rule
 from parloop.core.values import ATOMS, MISSING
@@ -164,7 +164,7 @@ class SumFold(Fold):
                     self._tail += value
                     continue
                 if self._owns_counter:
-                    add_counts(self._value, value)
+                    self._add_counts(value)
                     continue
             self._settle()
             if cls not in ATOMS:
@@ -174,6 +174,15 @@ class SumFold(Fold):
             else:
                 self._value = self._value + value
                 self._owns_counter = type(self._value) is Counter
+
+    def _add_counts(self, counts: Counter[Any]) -> None:
+        """``+=`` for a total of positive counts, without a pass over all of it."""
+        total, get = self._value, self._value.get
+        for key, count in counts.items():
+            if (count := get(key, 0) + count) > 0:
+                total[key] = count
+            else:
+                total.pop(key, None)
 
     def _settle(self) -> None:
         if tail := self._tail:

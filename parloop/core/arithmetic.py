@@ -118,8 +118,10 @@ class Sum(_Builtin):
 
     def absorb(self, kind: Any, total: Any, values: list[Any]) -> Any:
         if kind == _COUNTS:
+            rest, get = total[1], total[1].get
             for counts in values:
-                add_counts(total[1], counts)
+                for key, count in counts.items():
+                    rest[key] = get(key, 0) + count
         elif kind == NUMBERS or kind[1] is None:
             return self.merge(kind, total, self.total(kind, values))
         elif self.is_exact(kind):
@@ -180,16 +182,6 @@ def _add_numbers(values: list[Any]) -> Any:
 
 def _settled(total: Any) -> Any:
     return sum(total) if type(total) is list else total
-
-
-def add_counts(total: dict[Any, Any], counts: dict[Any, Any]) -> None:
-    """``total += counts`` for a total of positive counts, without a pass over all of it."""
-    get = total.get
-    for key, count in counts.items():
-        if (count := get(key, 0) + count) > 0:
-            total[key] = count
-        else:
-            total.pop(key, None)
 
 
 class Extreme(_Builtin):

@@ -1,8 +1,9 @@
 """Which loop variable goes to which parameter of a function."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from operator import itemgetter
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, Final, NamedTuple
 
 # A variable is known by its name, by its position if it has none, or not at all (`times`).
@@ -42,6 +43,18 @@ def signature_of(function: Callable[..., Any]) -> Signature | None:
                 bool(code.co_flags & _HAS_ARGS),
                 bool(code.co_flags & _HAS_KWARGS),
             )
+    if type(function) is BuiltinFunctionType and type(function.__self__) is ModuleType:
+        return _inspected_once(function)
+    return _inspected(function)
+
+
+@lru_cache(maxsize=128)
+def _inspected_once(function: Callable[..., Any]) -> Signature | None:
+    """A built-in's signature is parsed from text, which takes longer than a small loop."""
+    return _inspected(function)
+
+
+def _inspected(function: Callable[..., Any]) -> Signature | None:
     import inspect
 
     try:

@@ -1,5 +1,6 @@
 """The loop's variables as the first columns of the frames that it gives."""
 
+from collections.abc import Callable
 from typing import Any
 
 from parloop.core.frames import wrap
@@ -48,8 +49,8 @@ def with_labels(result: Any) -> Any:
     return wrapped.to_native()
 
 
-def label_at_once(table: Any, results: list[Labeled]) -> Any:
-    """`with_labels` for pandas frames that are bound into ``table``, in a tenth of the time.
+def label_at_once(results: list[Labeled], bind_frames: Callable[[], Any]) -> Any:
+    """`with_labels` for pandas frames, after binding them, in a tenth of the time.
 
     None where that could give another result: for labels of mixed types, or clashing columns.
     """
@@ -57,13 +58,15 @@ def label_at_once(table: Any, results: list[Labeled]) -> Any:
 
     filled = [result for result in results if len(result.result)]
     labels = list(map(labels_of, filled))
-    if not filled or table.columns.nlevels > 1 or len(set(map(tuple, labels))) > 1:
+    if not filled or len(set(map(tuple, labels))) > 1:
         return None
-    lengths = [len(result.result) for result in filled]
-    for name in reversed(labels[0]):
-        values = [row[name] for row in labels]
-        if len(types_in(values)) > 1 or not pandas.api.types.is_scalar(values[0]):
-            return None
+    columns = {name: [row[name] for row in labels] for name in reversed(labels[0])}
+    if any(len(types_in(c)) > 1 or not pandas.api.types.is_scalar(c[0]) for c in columns.values()):
+        return None
+    table, lengths = bind_frames(), [len(result.result) for result in filled]
+    if table.columns.nlevels > 1:
+        return None
+    for name, values in columns.items():
         column = pandas.Series(values).repeat(lengths).set_axis(table.index)
         if name not in table:
             table.insert(0, name, column)

@@ -13,8 +13,9 @@ def bind_table(results: Numbered, name: str) -> Any:
     if name == "cbind" and not isinstance(results[0][1], Labeled):
         return _side_by_side(results)
     if name == "rbind" and all(_is_labeled_pandas(result) for _, result in results):
-        bare = _one_below_another([(source, result.result) for source, result in results])
-        if (table := label_at_once(bare, [result for _, result in results])) is not None:
+        bare = [(source, result.result) for source, result in results]
+        table = label_at_once([result for _, result in results], lambda: _one_below_another(bare))
+        if table is not None:
             return table
     frames: Numbered = []
     for are_frames, group in groupby(results, lambda pair: is_frame(value_of(pair[1]))):
