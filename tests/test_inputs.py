@@ -43,8 +43,8 @@ LOOKED_THROUGH = {
     "array": lambda: begun(enumerate(MATRIX)),
     "dict": lambda: begun(zip(dict(enumerate(XS)).items(), {1: 2, 3: 4, 5: 6, 7: 8}.values())),
     "set": lambda: enumerate(set(XS)),
-    "repeat": lambda: zip(it.repeat(Box(1)), XS, it.repeat("x", 500)),
-    "product": lambda: enumerate(it.product("ab", range(7), [Box(1), None], repeat=2)),
+    "repeat": lambda: zip(it.repeat(MATRIX[0]), XS, it.repeat("x", 500)),
+    "product": lambda: enumerate(it.product("ab", range(7), [(1, 2.5), ()], repeat=2)),
     "reversed": lambda: begun(enumerate(reversed(XS))),
     "vast": lambda: zip(range(10**18), XS),
 }
@@ -53,6 +53,7 @@ READ = {
     "one, twice": lambda: (lambda own: zip(enumerate(own), own))(iter(XS)),
     "begun product": lambda: begun(it.product(range(20), "abc")),
     "empty product": lambda: it.product(XS, []),
+    "objects that recur": lambda: zip(it.repeat(Box(1)), it.product([{}], XS)),
     "no factors": it.product,
     "combinations": lambda: begun(it.combinations(MATRIX[:30], 2)),
     "permutations": lambda: it.permutations("abcde"),
@@ -119,6 +120,15 @@ def test_a_failure_names_the_item_and_leaves_a_vast_iterator_at_once(backend):
 def test_a_generator_that_recurs_is_refused(backend, make):
     with pytest.raises(CaptureError, match="one random generator to several"):
         foreach(make(np.random.default_rng(0))).dopar(repr)
+
+
+def test_each_iteration_of_a_product_may_change_and_return_its_object(backend):
+    def body(box, n):
+        box.content = n
+        return box
+
+    for pairs in it.product([Box(None)], XS), zip(it.repeat(Box(None)), XS):
+        assert foreach(pairs).dopar(body) == list(map(Box, XS))
 
 
 def set_content(box, n):

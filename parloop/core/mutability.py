@@ -68,6 +68,10 @@ def while_results_can_wait(
     """Rows for a loop that appends to ``results``, up to one whose result must be folded."""
     for row in rows:
         yield row
-        if not can_wait(results):
-            on_stop()
-            return
+        try:
+            if can_wait(results):
+                continue
+        except IndexError:  # another thread has just sent the results on
+            pass
+        on_stop()
+        return

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, groupby
+from itertools import chain, groupby, repeat
 from typing import Any, Final
 
 from parloop.core.errors import CaptureError, TransferError
@@ -22,6 +22,9 @@ _GENERATORS_REMEMBERED: Final = 4096
 _LARGE_COPIES: Final = 8
 _LARGE_COPY_BYTES: Final = 128 << 20
 
+_Method = Callable[["_Copier", Any], Any]
+_Copied = tuple[weakref.ref[Any], Any]  # an array, and its copy
+
 
 def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
     if pools_behind(values) is not None or table_behind(values) is not None:
@@ -31,22 +34,21 @@ def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
 
 
 class _Copier:
-    """What `deepcopy` gives, ten times as fast for the usual kinds of item."""
+    """What `deepcopy` gives, much faster for the usual kinds of item."""
 
     def __init__(self, label: str) -> None:
         self._label = label
         self._constants = set(ATOMS)  # and the other types met so far whose values cannot change
         self._are_constant = self._constants.issuperset
         self._generators: dict[int, Any] = {}  # the latest
-        self._large_copies: list[
-            tuple[weakref.ref[Any], Any]
-        ] = []  # the latest, with their sources
-        self._methods: dict[type, Callable[[Any], Any]] = {
-            dict: self._dict,
-            list: self._list,
-            tuple: self._tuple,
-            memoryview: bytes,
-            GROUP_OF_GROUPBY: lambda group: iter(list(snapshots(label, group))),
+        self._large_copies: list[_Copied] = []  # the latest
+        # Not bound: a cycle would keep the large copies alive after the loop.
+        self._methods: dict[type, _Method] = {
+            dict: _Copier._dict,
+            list: _Copier._list,
+            tuple: _Copier._tuple,
+            memoryview: lambda _, view: bytes(view),
+            GROUP_OF_GROUPBY: lambda _, group: iter(list(snapshots(label, group))),
         }
 
     def copies(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
@@ -56,29 +58,29 @@ class _Copier:
         if cls is tuple:
             are_constant = self._are_constant
             return (row if are_constant(map(type, row)) else self._tuple(row) for row in values)
-        return map(self._methods.get(cls, self._copy), values)
+        return map(self._methods.get(cls, _Copier._copy), repeat(self), values)
 
     def _copy(self, value: Any) -> Any:
         cls: type = type(value)
         if cls in self._constants:
             return value
         if method := self._methods.get(cls):
-            return method(value)
+            return method(self, value)
         if is_unchanging(cls):
             self._constants.add(cls)
             return value
         self._methods[cls] = self._method_for(value)
-        return self._methods[cls](value)
+        return self._methods[cls](self, value)
 
-    def _method_for(self, value: Any) -> Callable[[Any], Any]:
+    def _method_for(self, value: Any) -> _Method:
         if is_generator(value):
-            return self._generator
+            return _Copier._generator
         if is_instance(value, "numpy", "ndarray"):
-            return self._array
+            return _Copier._array
         if isinstance(value, tuple) and not hasattr(value, "__dict__"):
-            return self._named_tuple
+            return _Copier._named_tuple
         cls: type = type(value)
-        return self._instance if _is_plain_class(cls) else self._deep
+        return _Copier._instance if _is_plain_class(cls) else _Copier._deep
 
     def _dict(self, value: dict[Any, Any]) -> dict[Any, Any]:
         if self._are_constant(map(type, value.values())):

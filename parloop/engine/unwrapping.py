@@ -7,12 +7,13 @@ import ctypes
 import gc
 import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import prod
 from operator import length_hint
 from typing import Any, Final
 
-from parloop.core.values import ATOMS, is_instance, length_of
+from parloop.core.mutability import is_unchanging
+from parloop.core.values import ATOMS, is_instance, length_of, types_in
 from parloop.engine.tables import Repeated, Zipped
 from parloop.transport.generators import is_generator
 
@@ -42,8 +43,9 @@ def pools_behind(iterator: Any) -> list[tuple[Any, ...]] | None:
     if type(iterator) not in _COMBINATORIC:
         return None
     pool, *_ = _held_tuples(iterator)
-    pools = list(pool) if type(iterator) is itertools.product else [pool]
-    return None if any(map(_needs_care, pools)) else pools
+    if type(iterator) is itertools.product:
+        return list(pool) if all(map(_can_be_shared, pool)) else None
+    return None if _needs_care(pool) else [pool]
 
 
 def repeated_by(iterator: "itertools.repeat[Any]") -> list[Any]:
@@ -71,7 +73,7 @@ def _table_behind(iterator: Any, seen: set[int]) -> Any:
     if cls is itertools.repeat:
         values = repeated_by(iterator)
         length = length_hint(iterator, sys.maxsize)
-        return None if _needs_care(values) else Repeated(values, 1, length)
+        return Repeated(values, 1, length) if _can_be_shared(values) else None
     if cls is _BACKWARDS:
         _, (values,), *position = iterator.__reduce__()
         values = values[position[0] :: -1] if position and position[0] >= 0 else []
@@ -104,7 +106,16 @@ def _held_tuples(iterator: Any) -> list[Any]:
     return [part for part in gc.get_referents(iterator) if type(part) is tuple]
 
 
-def _needs_care(values: Any, depth: int = 2) -> bool:
+def _can_be_shared(values: Sequence[Any]) -> bool:
+    """In a sweep, the body may well change a model, a dict or a frame, and return it."""
+    array = getattr(sys.modules.get("numpy"), "ndarray", None)
+    types = types_in(values)
+    if types == {tuple}:
+        types = types_in(itertools.chain.from_iterable(values))
+    return all(cls is array or is_unchanging(cls) for cls in types) and not _needs_care(values)
+
+
+def _needs_care(values: Any, widths: tuple[int, ...] = (_SAMPLES + 1, 8, 4)) -> bool:
     """By a sample: a random generator must not recur, and a remote path does not survive a fork."""
     samples: Iterable[Any]
     if type(values) is dict:
@@ -120,4 +131,5 @@ def _needs_care(values: Any, depth: int = 2) -> bool:
         for part in samples
         if type(part) not in ATOMS
     }
-    return depth >= 0 and any(_needs_care(part, depth - 1) for part in parts.values())
+    looked_at = itertools.islice(parts.values(), widths[0] if widths else 0)
+    return any(_needs_care(part, widths[1:]) for part in looked_at)
