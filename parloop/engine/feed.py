@@ -26,8 +26,6 @@ class Feed:
             source.require_unspent()
         layout = lay_out(levels, reads_ahead, is_streamed)
         self.count, self.tables, self.is_indexed, self._spans, self._passed_over = layout
-        is_filtered = any(level.filters for level in levels)
-        self.is_in_memory = not is_filtered and all(source.is_stable for source in sources)
         self.marks: Marks = deque()
         self.position = 0
         self.is_finished = self.is_indexed and not self.count
@@ -36,6 +34,10 @@ class Feed:
         self._width = len(sources)
         self._reads_ahead = reads_ahead
         self._rows: Any = None
+
+    @property
+    def is_in_memory(self) -> bool:
+        return all(not lv.filters and all(s.is_stable for s in lv.sources) for lv in self._levels)
 
     @property
     def inner_length(self) -> float:

@@ -1,10 +1,10 @@
 """A large array that is among the inputs of many iterations is written out only once."""
 
-import sys
 import weakref
 from typing import Any, Final
 
 from parloop.transport.parcel import Parcel
+from parloop.transport.shared import root_of
 
 LARGE_ARRAY: Final = 1 << 20
 _MOST_KEPT: Final = 64  # each holds a descriptor
@@ -19,9 +19,7 @@ class Recurring:
 
     def parcel_of(self, array: Any) -> Parcel | None:
         """For a contiguous array, from the second time that it is asked about."""
-        owner = array
-        while isinstance(owner.base, sys.modules["numpy"].ndarray):
-            owner = owner.base
+        owner = root_of(array)
         key = array.ctypes.data, array.nbytes
         earlier = self._owners.pop(key, None)
         self._owners[key] = weakref.ref(owner)

@@ -58,13 +58,18 @@ def shared(
     return result
 
 
+def root_of(array: Any) -> Any:
+    """The array that this one is a view of, or else itself."""
+    while isinstance(array.base, sys.modules["numpy"].ndarray):
+        array = array.base
+    return array
+
+
 def mapping_under(array: Any) -> tuple[Any, int] | None:
     """The `Segment` or writable memory-mapped file that an array is a view of, and its offset."""
     import numpy
 
-    root = array
-    while isinstance(root.base, numpy.ndarray):
-        root = root.base
+    root = root_of(array)
     if isinstance(root.base, Segment):
         whole = numpy.frombuffer(root.base, "uint8")
         return root.base, array.ctypes.data - whole.ctypes.data
