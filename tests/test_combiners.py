@@ -4,6 +4,7 @@ import weakref
 from collections import Counter, deque
 from fractions import Fraction
 from functools import reduce
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -173,6 +174,40 @@ def test_a_captured_or_stored_buffer_is_folded_in_time(backend):
         lambda i: np.multiply([1, 1], i, out=worker().store.setdefault("buffer", np.zeros(2))),
     ):
         assert loop.dopar(body).tolist() == [499500, 499500]
+
+
+@pytest.mark.filterwarnings("ignore:The body changes")
+@pytest.mark.parametrize("where", ["sequential", "auto", "cluster", "threads"])
+@pytest.mark.parametrize("associative", [False, True])
+def test_a_buffer_in_reuse_meets_a_users_function_in_time(where, associative):
+    def from_setup(i, space):
+        space.array[:] = i
+        return space.array[:2]
+
+    def from_store(i):
+        return np.multiply([1, 1], i, worker().store.setdefault("buffer", np.zeros(2)))
+
+    captured = np.zeros(2)
+    loop = foreach(i=range(1000)).combine(np.add, init=0, associative=associative)
+    cases = [
+        (loop.setup(space=lambda: SimpleNamespace(array=np.zeros(3))), from_setup),
+        (loop, from_store),
+        (loop, lambda i: np.multiply([1, 1], i, captured)),
+    ]
+    for case, body in cases[:2] if where == "threads" else cases:  # threads would race for it
+        assert case.dopar(body, backend=where, workers=2).tolist() == [499500, 499500]
+
+
+def test_threads_copy_a_result_only_if_it_is_their_own_buffer():
+    def body(record, buffer):
+        buffer[:] = record
+        return record, buffer
+
+    records = [[n] for n in range(500)]
+    loop = foreach(record=records).setup(buffer=list)
+    assert [own for _, own in loop.stream(body, backend="threads")] == records
+    results = loop.stream(lambda record, buffer: record, backend="threads")
+    assert list(map(id, results)) == list(map(id, records))
 
 
 def test_a_list_in_reuse_is_added_and_streamed_as_it_was(backend):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import io
 import itertools as it
 import os
 import time
@@ -111,7 +112,9 @@ def test_a_failure_names_the_item_and_leaves_a_vast_iterator_at_once(backend):
     "make",
     [
         lambda rng: zip(XS, it.repeat(rng)),
-        lambda rng: enumerate([{"rng": rng} for _ in XS]),
+        lambda rng: (Box(rng) for _ in XS),
+        lambda rng: it.product([Box({"rng": rng})], XS),
+        lambda rng: it.combinations([Box(rng), Box(1), Box(2)], 2),
         lambda rng: it.product(XS, [None, rng]),
         lambda rng: it.product(range(2), rng.spawn(200)),
         lambda rng: it.combinations([1, 2, rng], 2),
@@ -263,6 +266,38 @@ def test_a_large_buffer_that_is_refilled_now_and_then(backend):
     assert foreach(map(refilled, range(30))).dopar(lambda array: array[-1]) == expected
     loop = foreach(n=range(30)).combine("c").foreach(array=lambda n: [refilled(n)])
     assert loop.dopar(lambda array: array[-1]) == expected
+
+
+@pytest.mark.parametrize("where", ["auto", "cluster", "threads"])
+def test_items_that_an_inner_level_refills(where):
+    array, box, text = np.zeros(3), Box(0), bytearray(4)
+
+    def filled(n):
+        array.fill(n)
+        return [array[1:]]
+
+    def boxed(n):
+        box.content = n
+        return (box,)
+
+    def read(n):
+        io.BytesIO(n.to_bytes(4)).readinto(text)
+        return [text]
+
+    for inner, body in [
+        (filled, lambda item: item[0]),
+        (lambda n: [np.add(np.zeros(3), n, array)], lambda item: item[0]),
+        (boxed, lambda item: item.content),
+        (read, lambda item: int.from_bytes(item)),
+    ]:
+        loop = foreach(n=XS).combine("c").foreach(item=inner)
+        assert loop.dopar(body, backend=where, workers=2) == XS
+
+
+def test_threads_get_the_very_items_that_an_inner_level_looks_up():
+    boxes = [[Box(n)] for n in range(9)]
+    loop = foreach(n=range(9)).foreach(box=lambda n: boxes[n])
+    assert loop.dopar(lambda box: id(box), backend="threads") == [[id(box)] for (box,) in boxes]
 
 
 def test_a_body_that_changes_an_array_that_recurs_changes_only_its_own():

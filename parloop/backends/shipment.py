@@ -10,9 +10,10 @@ from parloop.core.errors import TransferError
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk, Event, Fatal, Report
 from parloop.core.values import ATOMS, brief, is_instance, name_range
-from parloop.transport.capture import Variable, members_of
+from parloop.transport.capture import Variable
 from parloop.transport.channel import EMPTY
 from parloop.transport.compaction import compact
+from parloop.transport.contents import members_of
 from parloop.transport.definitions import is_mirrored
 from parloop.transport.ledger import Ledger
 from parloop.transport.modules import is_importable, is_users_module, module_of

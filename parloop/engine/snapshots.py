@@ -1,5 +1,6 @@
 """Copying each item as it comes: an iterator may reuse one buffer, or end a group it gave out."""
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby, repeat
@@ -10,7 +11,8 @@ from parloop.core.mutability import is_unchanging
 from parloop.core.values import ATOMS, brief, is_instance
 from parloop.engine.unwrapping import pools_behind, table_behind
 from parloop.transport import libc
-from parloop.transport.generators import is_generator
+from parloop.transport.contents import contents_of
+from parloop.transport.generators import GLOBAL_GENERATOR_MODULES, global_generator, is_generator
 from parloop.transport.pickling import GROUP_OF_GROUPBY
 from parloop.transport.recurring import LARGE_ARRAY
 from parloop.transport.shared import mapping_under
@@ -29,6 +31,10 @@ _Copied = tuple[weakref.ref[Any], Any]  # an array, and its copy
 def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
     if pools_behind(values) is not None or table_behind(values) is not None:
         return iter(values)
+    return copies(label, values)
+
+
+def copies(label: str, values: Iterable[Any]) -> Iterator[Any]:
     copier = _Copier(label)
     return chain.from_iterable(copier.copies(*run) for run in groupby(values, type))
 
@@ -138,7 +144,8 @@ class _Copier:
         if id(generator) in self._generators:
             raise CaptureError(
                 f"{self._label} gives one random generator to several iterations, so workers would "
-                "repeat its draws. Use it in the body directly, or pass rng.spawn(n)."
+                "repeat its draws. Use it in the body directly, loop over a list, or pass "
+                "rng.spawn(n)."
             )
         self._generators[id(generator)] = generator
         if len(self._generators) > _GENERATORS_REMEMBERED:
@@ -148,13 +155,21 @@ class _Copier:
     def _deep(self, value: Any) -> Any:
         from copy import deepcopy
 
+        # A worker has a global generator of its own, which a copy would not be taken for.
+        own = [global_generator(name) for name in GLOBAL_GENERATOR_MODULES if name in sys.modules]
+        memo: dict[int, Any] = dict(zip(map(id, own), own))
         try:
-            return deepcopy(value)
+            copy = deepcopy(value, memo)
         except Exception as error:
             raise TransferError(
                 f"{self._label} gave {brief(value)}, which cannot be sent to a worker: {error}. "
                 "Loop over plain data, such as lists for generators and paths for open files."
             ) from error
+        if any(map(is_generator, memo.get(id(memo), ()))):  # where the originals are kept alive
+            for generator in filter(is_generator, contents_of(value)):
+                if generator not in own:
+                    self._generator(generator)
+        return copy
 
 
 def _are_identical(array: Any, copy: Any) -> bool:

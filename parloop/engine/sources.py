@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import count, islice, repeat, tee
 from operator import itemgetter, length_hint
 from types import GeneratorType
@@ -9,10 +10,11 @@ from typing import Any, Final
 
 from parloop.core.errors import ParloopError
 from parloop.core.values import brief, is_frame, is_instance, length_of, library_of
-from parloop.engine.snapshots import snapshots
+from parloop.engine.snapshots import copies, snapshots
 from parloop.engine.tables import SeriesValues, Table, Zipped, groups_in
-from parloop.engine.unwrapping import repeated_by
-from parloop.transport.generators import is_generator
+from parloop.engine.unwrapping import repeated_by, table_behind
+from parloop.transport.capture import Capture
+from parloop.transport.writes import Writes
 
 _SLICEABLE: Final = frozenset({range, list, tuple, str, bytes})
 _VIEWS: Final[tuple[type, ...]] = (type({}.keys()), type({}.values()), type({}.items()))
@@ -78,10 +80,20 @@ class Source:
         first, last = values[0], values[-1]
         if type(first) is type(last) is tuple:
             return [item for item, other in zip(first, last) if item is other]
-        if first is last:
-            return [first]
-        pairs = zip(_sample_of_parts(first), _sample_of_parts(last))
-        return [item for item, other in pairs if item is other and is_generator(item)]
+        return [first] if first is last else []
+
+    def collections(self) -> list[Any]:
+        """Those in memory that the values come from, if they can hold objects."""
+        values = self.values
+        if is_instance(values, "pandas", "Series"):
+            return [values.to_numpy()] if values.dtype == object else []
+        return _collections_in(table_behind(values) if self._is_one_shot else values)
+
+    @cached_property
+    def _refills_items(self) -> bool:
+        """Whether the function's next call may change the items that the last one gave."""
+        found = Writes(self.compute, Capture([("self", self.compute)])).found
+        return any(kind != "cache" or not isinstance(target, dict) for _, target, kind in found)
 
     def require_unspent(self) -> None:
         is_closed = type(self.values) is GeneratorType and self.values.gi_frame is None
@@ -106,6 +118,9 @@ class Source:
             return self._kept.__copy__(), None  # type: ignore[attr-defined]
         self._is_spent = self._is_one_shot
         values = self.compute(*outer) if self.compute else self.values
+        if self.compute and reads_ahead and self._refills_items:
+            require_iterable(self.label, values)
+            return copies(self.label, values), length_of(values)
         if type(values) in _SLICEABLE:
             return values, length_of(values) if needs_length else None
         require_iterable(self.label, values)
@@ -145,9 +160,12 @@ def common_length(sources: Iterable[Source], lengths: Sequence[int | None]) -> i
     return None if None in lengths else lengths[0]
 
 
-def _sample_of_parts(record: Any) -> Iterable[Any]:
-    parts = record.values() if type(record) is dict else record if type(record) is list else ()
-    return islice(parts, 64)
+def _collections_in(table: Any) -> list[Any]:
+    if type(table) is Zipped:
+        return [found for column in table.columns for found in _collections_in(column)]
+    if is_instance(table, "numpy", "ndarray"):
+        return [table.ravel()] if table.dtype == object else []
+    return [table] if type(table) in (list, tuple) or type(table) in _IN_MEMORY else []
 
 
 def _is_endless_repeat(values: Any) -> bool:

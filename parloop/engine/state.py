@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from parloop.backends import Backend, Work
 from parloop.core.binding import bind
 from parloop.core.messages import RESULTS, Chunk, Output, Piece
+from parloop.core.regroup import Associative
 from parloop.engine import history
 from parloop.engine.collector import Collector, RowsOf
 from parloop.engine.feed import Feed
@@ -19,6 +20,7 @@ from parloop.engine.replay import replay
 from parloop.transport.capture import Capture
 from parloop.transport.refusals import Changes, check_captures
 from parloop.transport.sealing import seal_of
+from parloop.transport.writes import Writes
 from parloop.workers.job import Job
 from parloop.workers.random_streams import RandomStreams, SavedStates
 
@@ -56,7 +58,14 @@ class State:
         self.progress = Progress(plan.progress, self.feed.count, run)
         self.checkpoint: Checkpoint | None = None
         self._before_keys: SavedStates | None = None
-        needs_each_result = plan.is_labeled or plan.checkpoint
+        rule = None if plan.is_labeled or plan.checkpoint else plan.levels[-1].combiner.rule
+        keeps_state = bool(plan.setup) or changes.are_made or "worker" in self.capture.names
+        is_bounded = not self.collector.keeps_results
+        buffers: list[Any] | None = None
+        if type(rule) is Associative:  # its tree holds a result until the neighbour's is there
+            buffers = Writes(body, self.capture).buffers() or ([] if keeps_state else None)
+        elif keeps_state and is_bounded and backend.shares_memory and backend != "sequential":
+            buffers = []
         is_awaited = is_streamed or plan.checkpoint is not None
         self.may_spare_workers = not history.needs_every_worker(plan, self.capture)
         self.history_key = None
@@ -70,11 +79,12 @@ class State:
             streams=None,
             retries=plan.retries,
             timeout=plan.timeout,
-            rule=None if needs_each_result else plan.levels[-1].combiner.rule,
+            rule=rule,
             stops_at_failure=plan.errors == "stop",
             is_awaited=is_awaited,
-            is_bounded=not self.collector.keeps_results,
-            keeps_state=bool(plan.setup) or changes.are_made or "worker" in self.capture.names,
+            is_bounded=is_bounded,
+            keeps_state=keeps_state and buffers is None,
+            buffers=buffers,
             displays="IPython" in sys.modules and _may_display(self.capture),
             is_sealed=self._seal is not None,
             starts_alone=history.was_quick(self.history_key) and not is_awaited,

@@ -132,19 +132,19 @@ class Repeated(Table):
 
 class Zipped(Table):
     def __init__(self, columns: list[Any]) -> None:
-        self._columns = columns
+        self.columns = columns
 
     def __len__(self) -> int:
-        return min(map(len, self._columns))
+        return min(map(len, self.columns))
 
     def __iter__(self) -> Iterator[Any]:
-        return zip(*self._columns)
+        return zip(*self.columns)
 
     def part(self, start: int, stop: int) -> "Zipped":
-        return Zipped([column[start:stop] for column in self._columns])
+        return Zipped([column[start:stop] for column in self.columns])
 
     def __reduce__(self) -> Any:
-        return Zipped, (list(map(compact, self._columns)),)
+        return Zipped, (list(map(compact, self.columns)),)
 
 
 def groups_in(grouped: Any) -> Stretches | list[Any]:

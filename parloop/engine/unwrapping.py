@@ -7,14 +7,15 @@ import ctypes
 import gc
 import itertools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import prod
 from operator import length_hint
 from typing import Any, Final
 
 from parloop.core.mutability import is_unchanging
-from parloop.core.values import ATOMS, is_instance, length_of, types_in
+from parloop.core.values import is_instance, length_of, types_in
 from parloop.engine.tables import Repeated, Zipped
+from parloop.transport.contents import sampled_contents
 from parloop.transport.generators import is_generator
 
 _EXAMPLES: Final[list[Any]] = [[], (), "", "é", b"", range(0), set(), {}, {}.values(), {}.items()]
@@ -29,7 +30,6 @@ _COMBINATORIC: Final = frozenset(
         itertools.combinations_with_replacement,
     }
 )
-_SAMPLES: Final = 32
 
 
 def table_behind(iterator: Any) -> Any:
@@ -77,7 +77,7 @@ def _table_behind(iterator: Any, seen: set[int]) -> Any:
     if cls is _BACKWARDS:
         _, (values,), *position = iterator.__reduce__()
         values = values[position[0] :: -1] if position and position[0] >= 0 else []
-        return values if type(values) is list and not _needs_care(values) else None
+        return values if type(values) is list and not _has_remote_paths(values) else None
     return _rest_of_collection(iterator) if cls in _OVER_COLLECTIONS else None
 
 
@@ -97,7 +97,7 @@ def _rest_of_collection(iterator: Any) -> Any:
     if not is_array and type(values) not in (list, tuple, str, bytes, range):
         return None
     values = values[position[0] :] if any(position) else values
-    if length_of(values) is None or _needs_care(values):
+    if length_of(values) is None or _has_remote_paths(values):
         return None
     return values
 
@@ -115,21 +115,12 @@ def _can_be_shared(values: Sequence[Any]) -> bool:
     return all(cls is array or is_unchanging(cls) for cls in types) and not _needs_care(values)
 
 
-def _needs_care(values: Any, widths: tuple[int, ...] = (_SAMPLES + 1, 8, 4)) -> bool:
-    """By a sample: a random generator must not recur, and a remote path does not survive a fork."""
-    samples: Iterable[Any]
-    if type(values) is dict:
-        samples = itertools.islice(values.values(), _SAMPLES)
-    elif type(values) in (list, tuple) or (
-        is_instance(values, "numpy", "ndarray") and values.dtype.hasobject and values.ndim
-    ):
-        samples = (*values[:: len(values) // _SAMPLES + 1], *values[-1:])
-    else:
-        return is_generator(values) or is_instance(values, "upath", "UPath")
-    parts = {
-        id(part) if type(part) in (dict, list, tuple) else type(part): part
-        for part in samples
-        if type(part) not in ATOMS
-    }
-    looked_at = itertools.islice(parts.values(), widths[0] if widths else 0)
-    return any(_needs_care(part, widths[1:]) for part in looked_at)
+def _needs_care(pool: Sequence[Any]) -> bool:
+    """Each of its items is given out many times, which a random generator must not be."""
+    return _has_remote_paths(pool) or any(map(is_generator, sampled_contents(pool)))
+
+
+def _has_remote_paths(values: Any) -> bool:
+    """Their connections do not survive a fork."""
+    parts = sampled_contents(values) if "upath" in sys.modules else ()
+    return any(is_instance(part, "upath", "UPath") for part in parts)

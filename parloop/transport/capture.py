@@ -12,23 +12,17 @@ from typing import Any, Final, NamedTuple
 
 from parloop.core.values import ATOMS, brief, is_instance, library_of
 from parloop.transport.bytecode import Chain, mentions, quoted_names
+from parloop.transport.contents import CONTAINERS, ITEMS_PER_CONTAINER, OPAQUE_LIBRARIES, members_of
 from parloop.transport.definitions import imported_modules, is_mirrored, used_globals
 from parloop.transport.generators import global_generator_module, is_generator
 from parloop.transport.modules import is_users_module, is_users_namespace
 
 # Code is followed to its end, but data is only sampled, nearest first, so that size costs nothing.
 _DATA_BUDGET: Final = 1500
-_ITEMS_PER_CONTAINER: Final = 64
 _DEPTH_IN_LIBRARY_OBJECTS: Final = 5
 MOST_GENERATORS: Final = 1024
 
 _NEVER: Final = ("",)  # an attribute that no code mentions
-_CONTAINERS: Final = (list, tuple, set, frozenset, deque)
-# Their objects hold data or shared machinery, and nothing that belongs to the body.
-_OPAQUE_LIBRARIES: Final = frozenset(
-    "numpy pandas polars pyarrow matplotlib logging pathlib re threading _thread typing "
-    "datetime decimal tqdm IPython ipykernel parloop".split()
-)
 
 
 class Reach(NamedTuple):
@@ -74,6 +68,11 @@ class Capture:
         self._search()
         if self._quoted_names:
             self._add_quoted_globals()
+
+    def add_generators(self, label: str, generators: Iterable[Any]) -> None:
+        for generator in generators:
+            self._add(Reach(label), generator)
+        self._search()
 
     def is_used(self, reach: Reach) -> bool:
         return all(name in self.names or name.startswith("__") for name in reach.through)
@@ -191,10 +190,10 @@ class Capture:
         cls = type(value)
         if issubclass(cls, dict):
             self._add_items(reach, dict.items(value))
-        for container in _CONTAINERS:
+        for container in CONTAINERS:
             if issubclass(cls, container):
                 self._add_items(reach, enumerate(container.__iter__(value)))
-        if cls is dict or cls in _CONTAINERS or library_of(cls) in _OPAQUE_LIBRARIES:
+        if cls is dict or cls in CONTAINERS or library_of(cls) in OPAQUE_LIBRARIES:
             return
         if cls is partial:
             self._add(reach, value.func)
@@ -208,15 +207,15 @@ class Capture:
         members = members_of(value)
         self._budget -= 1 + len(members) // 4
         self._add_members(reach, islice(members.items(), _DATA_BUDGET))
-        if (not members or cls is staticmethod) and not issubclass(cls, (dict, *_CONTAINERS)):
-            for part in gc.get_referents(value)[:_ITEMS_PER_CONTAINER]:  # a compiled class
+        if (not members or cls is staticmethod) and not issubclass(cls, (dict, *CONTAINERS)):
+            for part in gc.get_referents(value)[:ITEMS_PER_CONTAINER]:  # a compiled class
                 self._add(reach.to(""), part)
 
     def _add_items(self, reach: Reach, items: Iterable[tuple[Any, Any]]) -> None:
         self._budget -= 2
         for number, (key, item) in enumerate(items):
             if number > MOST_GENERATORS or (
-                number >= _ITEMS_PER_CONTAINER and not is_generator(item)
+                number >= ITEMS_PER_CONTAINER and not is_generator(item)
             ):
                 break
             if type(item) is str:
@@ -226,7 +225,7 @@ class Capture:
                 self._add(reach.to(f"[{key if type(key) is int else brief(key)}]"), item)
         else:
             return
-        self._budget -= _ITEMS_PER_CONTAINER // 4
+        self._budget -= ITEMS_PER_CONTAINER // 4
 
 
 def defaults_of(function: FunctionType) -> dict[str, Any]:
@@ -235,24 +234,6 @@ def defaults_of(function: FunctionType) -> dict[str, Any]:
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     by_position = zip(reversed(names), reversed(function.__defaults__ or ()))
     return dict(by_position) | (function.__kwdefaults__ or {})
-
-
-def members_of(value: Any) -> dict[str, Any]:
-    """An object's own attributes, read without running any of its code."""
-    members = {}
-    for cls in type(value).__mro__:
-        slots = vars(cls).get("__slots__", ())
-        for name in [slots] if isinstance(slots, str) else slots:
-            try:
-                members[name] = vars(cls)[name].__get__(value)
-            except (AttributeError, KeyError):
-                pass  # not set, or private and so stored under another name
-    try:
-        own: dict[str, Any] = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return members
-    members.pop("__dict__", None)
-    return members | own if members else own
 
 
 def _handle_kind(value: Any, library_depth: int) -> str | None:

@@ -1,21 +1,27 @@
 """Recognising random number generators."""
 
 import sys
+from functools import lru_cache
 from importlib import import_module
 from typing import Any, Final
 
-from parloop.core.values import is_instance
+from parloop.core.values import library_of
 
 GLOBAL_GENERATOR_MODULES: Final = ("random", "numpy.random")
+_CLASSES: Final = frozenset(
+    {("random", "Random"), *(("numpy", n) for n in ("Generator", "RandomState", "BitGenerator"))}
+)
 
 
 def is_generator(value: Any) -> bool:
-    if is_instance(value, "random", "Random"):
-        return not is_instance(value, "random", "SystemRandom")
-    return any(
-        is_instance(value, "numpy.random", name)
-        for name in ("Generator", "RandomState", "BitGenerator")
-    )
+    cls: type = type(value)
+    return _is_generator_class(cls)
+
+
+@lru_cache(maxsize=256)
+def _is_generator_class(cls: type) -> bool:
+    ancestors = {(library_of(base), base.__name__) for base in cls.__mro__}
+    return not ancestors.isdisjoint(_CLASSES) and ("random", "SystemRandom") not in ancestors
 
 
 def global_generator(module: str) -> Any:

@@ -1,6 +1,7 @@
 """Finding the captured objects that a body changes, since a worker changes only its own copy."""
 
 import io
+import sys
 from collections import defaultdict, deque
 from collections.abc import MutableMapping, MutableSequence, MutableSet
 from functools import partial
@@ -9,7 +10,8 @@ from typing import Any, Final, NamedTuple
 
 from parloop.core.errors import name_in_users_code
 from parloop.core.values import ATOMS, is_frame, is_instance
-from parloop.transport.capture import Capture, defaults_of, members_of
+from parloop.transport.capture import Capture, defaults_of
+from parloop.transport.contents import members_of
 from parloop.transport.definitions import is_mirrored
 from parloop.transport.effects import HELD_ITEM, ITEM, Call, Constant, Effects, Path, effects
 from parloop.transport.modules import is_users_module, is_users_namespace
@@ -24,7 +26,8 @@ _TAKES_FROM_CONTAINER: Final = frozenset({"pop", "popleft", "popitem", "read", "
 _CHANGES_ARRAY: Final = frozenset({"fill", "sort", "partition", "put", "resize", "__setitem__"})
 _CHANGES_FRAME: Final = frozenset({"insert", "update", "pop", "__setitem__"})
 _CHANGES_ARGUMENT: Final = frozenset(
-    "shuffle heappush heappop insort copyto fill_diagonal putmask setattr setitem".split()
+    "shuffle heappush heappop insort copyto fill_diagonal putmask setattr setitem readinto "
+    "recv_into".split()
 )
 _INDEXERS: Final = frozenset({"loc", "iloc", "at", "iat", "flat", "T"})
 
@@ -48,6 +51,14 @@ class Writes:
         for reach, function in capture.functions:  # also those that only a library will call
             if not reach.through and function is not body:
                 self._trace(_Found(reach.label, function), [], {})
+
+    def buffers(self) -> list[Any]:
+        """The arrays and lists among what is written to."""
+        return [
+            target
+            for _, target, _ in self.found
+            if isinstance(target, list | bytearray) or is_instance(target, "numpy", "ndarray")
+        ]
 
     def _trace(
         self,
@@ -132,12 +143,13 @@ class Writes:
     def _trace_call(self, call: Call, scope: "_Scope") -> bool:
         arguments = [scope.resolve(argument) for argument in call.arguments]
         keywords = {name: scope.resolve(value) for name, value in call.keywords.items()}
-        if (out := keywords.get("out")) and _is_container(out.value):
-            self._note(out, "state")
+        for out in filter(None, _outputs(call, arguments, keywords)):
+            if _is_container(out.value):
+                self._note(out, "state")
         first = arguments[0] if arguments else None
         if call.name in _CHANGES_ARGUMENT and first and _is_container(first.value):
             self._note(first, "carried" if call.name == "shuffle" else "state")
-            return call.name != "heappop"
+            return call.name not in ("heappop", "readinto", "recv_into")
         if call.target is None:
             return False
         if owner := scope.owner(call):
@@ -232,6 +244,16 @@ class _Scope(NamedTuple):
                 label, value = f"{label}.{step}", _attribute(value, step)
             found = None if value is None else _Found(label, value)
         return found
+
+
+def _outputs(
+    call: Call, arguments: list[_Found | None], keywords: dict[str, _Found | None]
+) -> list[_Found | None]:
+    """The arguments that a call fills, as NumPy, SciPy and OpenCV name them."""
+    named = [keywords.get(name) for name in ("out", "output", "dst")]
+    function = vars(sys.modules["numpy"]).get(call.name or "") if "numpy" in sys.modules else None
+    is_ufunc = call.target and call.target.name in ("np", "numpy") and hasattr(function, "nin")
+    return named + arguments[function.nin :] if function and is_ufunc else named
 
 
 def _sample_item(container: Any, is_held: bool) -> Any:

@@ -103,7 +103,7 @@ def test_one_generator_inside_every_input(backend):
     pairs = [(i, generator) for i in range(20)]
     assert len(set(foreach(pairs).chunksize(3).dopar(lambda i, own: own.random()))) == 20
     with pytest.raises(parloop.CaptureError, match="one random generator to several"):
-        foreach(iter(pairs)).dopar(lambda i, own: own.random())
+        foreach(pair for pair in pairs).dopar(lambda i, own: own.random())
 
 
 @pytest.mark.parametrize(
@@ -117,6 +117,67 @@ def test_a_generator_in_every_record_of_the_inputs(backend, make):
 
     assert draws("dopar") == draws("do")
     assert len(set(draws("dopar"))) == 100
+
+
+class Agent:
+    def __init__(self, generator, others=()):
+        self.parts = {"dice": [generator], "others": others}
+
+    def roll(self, *_):
+        return self.parts["dice"][0].random()
+
+
+def agents(generators):
+    world = []
+    world += (Agent(generator, world) for generator in generators)
+    return world
+
+
+@pytest.mark.parametrize(
+    ("make", "body"),
+    [
+        (lambda own: foreach(agents([own] * 100)), Agent.roll),
+        (lambda own: foreach(agents(own.spawn(50) * 2)), Agent.roll),
+        (lambda own: foreach(own.spawn(50) * 2), lambda own: own.random()),
+        (lambda own: foreach(enumerate(agents([own] * 100))), lambda _, agent: agent.roll()),
+        (lambda own: foreach(dict(enumerate(agents([own] * 100))).values()), Agent.roll),
+        (lambda own: foreach(pd.Series(agents([own] * 100))), Agent.roll),
+        (lambda own: foreach([Agent(own).roll for _ in range(100)]), lambda roll: roll()),
+        (lambda own: foreach(agents(own.spawn(10))).combine("c").foreach(range(10)), Agent.roll),
+        (lambda own: foreach([normal(own) for _ in range(100)]), lambda law: law.rvs()),
+    ],
+)
+def test_a_generator_that_objects_among_the_inputs_share(backend, make, body):
+    draws = make(np.random.default_rng(1)).dopar(body)
+    assert draws == make(np.random.default_rng(1)).do(body)
+    assert len(set(draws)) == 100
+
+
+def normal(generator=None):
+    law = scipy.stats.norm()
+    law.random_state = generator
+    return law
+
+
+def test_objects_with_a_generator_each_draw_as_in_the_plain_loop(backend):
+    def make():
+        return agents(np.random.default_rng(1).spawn(20))
+
+    expected = [agent.roll() for agent in make()]
+    assert foreach(make()).dopar(Agent.roll) == expected
+    lone = (Agent(own) for own in np.random.default_rng(1).spawn(20))
+    assert foreach(lone).dopar(Agent.roll) == expected
+
+
+def test_a_generator_in_a_librarys_object_stays_put_unless_the_body_could_draw(backend):
+    generator = np.random.default_rng(1)
+    foreach([normal(generator)]).foreach(range(3)).dopar(lambda law, x: law.pdf(x))
+    assert generator.random() == np.random.default_rng(1).random()
+
+
+def test_copied_inputs_draw_from_the_workers_global_generator(backend):
+    laws = (normal() for _ in range(20))
+    assert len(set(foreach(laws).dopar(lambda law: law.rvs()))) == 20
 
 
 def test_generators_as_inputs_are_left_alone(backend):

@@ -1,0 +1,93 @@
+"""What a value holds, by a bounded sample that runs none of its code."""
+
+from collections import deque
+from collections.abc import Container, Iterable
+from functools import lru_cache, partial
+from itertools import islice
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from typing import Any, Final
+
+from parloop.core.values import ATOMS, is_instance, library_of
+from parloop.transport.modules import is_users_module
+
+CONTAINERS: Final = (list, tuple, set, frozenset, deque)
+ITEMS_PER_CONTAINER: Final = 64
+# Their objects hold data or shared machinery, and nothing that belongs to the body.
+OPAQUE_LIBRARIES: Final = frozenset(
+    "numpy pandas polars pyarrow matplotlib logging pathlib re threading _thread typing "
+    "datetime decimal tqdm IPython ipykernel parloop".split()
+)
+_MOST_PARTS: Final = 128
+_SAMPLES: Final = 32
+_PARTS_OF_A_SAMPLE: Final = 8
+
+
+def contents_of(
+    value: Any, into_libraries: bool = False, fence: Container[int] = (), most: int = _MOST_PARTS
+) -> list[Any]:
+    """The value and the objects in it, nearest first. ``fence`` has addresses to stay out of."""
+    found, seen = [value], {id(value)}
+    for holder in found:
+        if len(found) > most:
+            break
+        for part in _parts(holder, into_libraries):
+            if type(part) not in ATOMS and id(part) not in seen and id(part) not in fence:
+                seen.add(id(part))
+                found.append(part)
+    return found
+
+
+def sampled_contents(items: Any, into_libraries: bool = False) -> Iterable[Any]:
+    """Of a collection of any size. Items tend to be alike, so only two are searched in depth."""
+    if is_instance(items, "numpy", "ndarray"):
+        items = items.flat if items.dtype.hasobject else ()
+        samples = list(items[:: len(items) // _SAMPLES + 1])
+    elif type(items) in (list, tuple):
+        samples = [*items[:: len(items) // _SAMPLES + 1], *items[-1:]]
+    else:
+        samples = list(islice(items, _SAMPLES))
+    samples = [item for item in samples if type(item) not in ATOMS]
+    for number, item in enumerate(samples):
+        most = _MOST_PARTS if number in (0, len(samples) - 1) else _PARTS_OF_A_SAMPLE
+        yield from contents_of(item, into_libraries, most=most)
+
+
+def members_of(value: Any) -> dict[str, Any]:
+    """An object's own attributes."""
+    members = {}
+    for cls in type(value).__mro__:
+        slots = vars(cls).get("__slots__", ())
+        for name in [slots] if isinstance(slots, str) else slots:
+            try:
+                members[name] = vars(cls)[name].__get__(value)
+            except (AttributeError, KeyError):
+                pass  # not set, or private and so stored under another name
+    try:
+        own: dict[str, Any] = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return members
+    members.pop("__dict__", None)
+    return members | own if members else own
+
+
+def _parts(value: Any, into_libraries: bool) -> Iterable[Any]:
+    cls: type = type(value)
+    if cls is MethodType or cls is BuiltinMethodType:
+        return (value.__self__,)
+    if cls is partial:
+        return value.func, value.args, value.keywords
+    container, has_members = _ways_into(cls, into_libraries)
+    items = () if container is None else islice(container(value), ITEMS_PER_CONTAINER)
+    return [*items, *islice(members_of(value).values(), _MOST_PARTS)] if has_members else items
+
+
+@lru_cache(maxsize=256)
+def _ways_into(cls: type, into_libraries: bool) -> tuple[Any, bool]:
+    """What gives an instance's items, and whether its attributes count."""
+    if issubclass(cls, type | ModuleType | FunctionType):
+        return None, False
+    iterators = (container.__iter__ for container in CONTAINERS if issubclass(cls, container))
+    container = dict.values if issubclass(cls, dict) else next(iterators, None)
+    is_users = is_users_module(cls.__module__) or cls.__name__ == "SimpleNamespace"
+    is_open = into_libraries and library_of(cls) not in (*OPAQUE_LIBRARIES, "builtins")
+    return container, is_users or is_open
