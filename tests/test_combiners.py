@@ -1,3 +1,4 @@
+import copy
 import math
 import operator
 import weakref
@@ -196,6 +197,34 @@ def test_a_buffer_in_reuse_meets_a_users_function_in_time(where, associative):
     ]
     for case, body in cases[:2] if where == "threads" else cases:  # threads would race for it
         assert case.dopar(body, backend=where, workers=2).tolist() == [499500, 499500]
+
+
+def extended(left, right):
+    left.extend(right)
+    return left
+
+
+def added_to(left, right):
+    left += right
+    return left
+
+
+@pytest.mark.parametrize("where", ["sequential", "auto", "cluster", "threads"])
+@pytest.mark.parametrize(
+    ("table", "init", "how"),
+    [
+        ([[1], [2], [3]], [], operator.iadd),
+        ([[1], [2], [3]], [], extended),
+        ([Counter(a=1), Counter(b=2), Counter(a=3)], Counter(), added_to),
+        (np.eye(3), np.zeros(3), lambda left, right: np.add(left, right, out=left)),
+    ],
+)
+def test_an_associative_function_that_works_in_place_spares_the_bodys_data(where, table, init, how):
+    before = repr(table)
+    expected = reduce(how, (table[i % 3] for i in range(20)), copy.copy(init))
+    loop = foreach(range(20)).combine(how, init=init, associative=True)
+    assert repr(loop.dopar(lambda i: table[i % 3], backend=where, workers=2)) == repr(expected)
+    assert repr(table) == before
 
 
 def test_threads_copy_a_result_only_if_it_is_their_own_buffer():

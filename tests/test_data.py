@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from parloop import chunks, columns, files, foreach, grid, groups, rows
+from parloop import chunks, columns, files, foreach, grid, groups, last_run, rows
 
 FRAME = pd.DataFrame(
     {"k": ["b", None, "a", "b", "a"], "n": [1, 1, 2, 2, 2], "x": [0.5, 1.5, 2.5, 3.5, 4.5]},
@@ -212,11 +212,26 @@ def test_records_that_are_alike_bind_as_any_others(shape, is_labeled, monkeypatc
         body = partial(lambda cells, i: SHAPES[shape](*cells[i][:2]), cells)
         quick = loop.do(body)
         with monkeypatch.context() as patch:
-            patch.setattr("parloop.core.records.frame_of_alike", lambda results: None)
+            patch.setattr("parloop.core.records._frame", lambda columns: None)
             usual = loop.do(body)
         (assert_frame_equal if isinstance(usual, pd.DataFrame) else np.testing.assert_equal)(
             quick, usual
         )
+
+
+@pytest.mark.parametrize("rows", [[(2**63, 1.5), (1, 2.5)], [(1, 2), [3, 4]], [(1, 2), "ab"]])
+def test_labels_of_an_unpacked_variable(backend, rows):
+    loop = foreach(rows).labeled().chunksize(1)
+    pairs = loop.dopar(lambda a, b: 0)
+    assert pairs[0] == ({"a": rows[0][0], "b": rows[0][1]}, 0)
+    expected = pd.DataFrame([variables | {"result": 0} for variables, _ in pairs])
+    assert_frame_equal(loop.combine("rbind").dopar(lambda a, b: 0), expected)
+
+
+def test_a_labeled_table_that_fails_keeps_its_pairs():
+    with pytest.raises(ZeroDivisionError):
+        foreach(n=[1, 0]).labeled().combine("rbind").do(lambda n: 1 / n)
+    assert last_run().partial == {0: ({"n": 1}, 1)}
 
 
 def test_mixed_values_never_become_text():

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from parloop import CaptureError, ParloopError, foreach
+from parloop import CaptureError, ParloopError, foreach, shared
 from parloop.engine.unwrapping import pools_behind, table_behind
 
 XS, TEXT, MATRIX = list(range(700)), "añb" * 100, np.arange(600).reshape(300, 2)
@@ -178,6 +178,31 @@ def test_an_item_that_holds_itself(backend):
         return box
 
     assert all(foreach(map(looped, range(9))).dopar(lambda box: box.own is box))
+
+
+def test_an_items_parts_stay_one_object(backend):
+    def linked(n):
+        family = [Box(n) for _ in range(50)]
+        for box in family:
+            box.family, box.same = family, family[0]
+        return family[0]
+
+    def is_intact(box):
+        return all(other.family is box.family and other.same is box for other in box.family)
+
+    def endless(n):
+        items = [n]
+        items.append(items)
+        return items
+
+    assert all(foreach(map(linked, range(9))).dopar(is_intact))
+    assert all(foreach(map(endless, range(9))).dopar(lambda items: items[1] is items))
+
+
+def test_a_shared_array_inside_an_item_is_written_through(backend):
+    out = shared(shape=5, dtype=int)
+    foreach((Box(out), n) for n in range(5)).dopar(lambda box, n: box.content.put(n, n))
+    assert out.tolist() == list(range(5))
 
 
 class Typed(NamedTuple):

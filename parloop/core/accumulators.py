@@ -13,7 +13,7 @@ from parloop.core.regroup import Regrouper, Rule
 from parloop.core.values import ATOMS, MISSING
 
 # Results with the number of the first one's iteration. The number is None for `init`.
-Runs = list[tuple[int | None, list[Any]]]
+Runs = list[tuple[int | None, Any]]  # a list, or a `LabeledRun`
 
 
 class Accumulator(ABC):

@@ -94,6 +94,9 @@ class Binding(NamedTuple):
                 pick = itemgetter(*positional)
                 return lambda *row: function(*pick(row))
 
+        if not keywords and unpack is None and positional == tuple(range(width + len(extras))):
+            return lambda *row: function(*row, *extras)
+
         def call(*row: Any) -> Any:
             values = (*row, *extras)
             arguments = [values[source] for source in positional]

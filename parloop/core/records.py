@@ -2,13 +2,22 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import Any, Final
 
 from parloop.core.labeling import is_same, labels_of
 from parloop.core.mutability import is_unchanging
-from parloop.core.values import Labeled, brief, is_frame_class, is_instance, library_of, types_in
+from parloop.core.values import (
+    Labeled,
+    LabeledRun,
+    brief,
+    is_frame_class,
+    is_instance,
+    library_of,
+    types_in,
+)
 
 Numbered = list[tuple[Any, Any]]  # results, each with the name that an error should give it
 _Columns = dict[Any, list[Any]]
@@ -82,17 +91,44 @@ def frame_of_records(results: Numbered, name: str) -> Any:
 
 def frame_of_alike(results: list[Any]) -> Any:
     """`frame_of_records` in a fifth of the time, if all have one type and the same fields."""
-    columns = _labeled_columns(results) if types_in(results) == {Labeled} else _columns(results)
+    if types_in(results) != {Labeled}:
+        return _frame(_columns(results))
+    variables, values = (list(map(itemgetter(n), results)) for n in (0, 1))
+    return _frame(_labeled_columns(_columns(variables), values))
+
+
+def frame_of_runs(runs: list[LabeledRun]) -> Any:
+    """As `frame_of_alike`, without taking the columns apart and together again."""
+    labels: _Columns = {name: [] for name in runs[0].variables}
+    values = []
+    for run in runs:
+        values += run.results
+        for name, column in run.variables.items():
+            labels[name] += column
+    return _frame(_labeled_columns(labels, values))
+
+
+def _frame(columns: _Columns) -> Any:
     if not columns:
         return None
     import pandas
 
-    return pandas.DataFrame(dict(enumerate(columns.values()))).set_axis(list(columns), axis=1)
+    arrays = dict(enumerate(map(_as_array, columns.values())))
+    return pandas.DataFrame(arrays).set_axis(list(columns), axis=1)
 
 
-def _labeled_columns(results: list[Labeled]) -> _Columns:
-    variables, values = (list(map(itemgetter(n), results)) for n in (0, 1))
-    labels, own = _columns(variables), _columns(values)
+def _as_array(column: list[Any]) -> Any:
+    """pandas takes four times as long to find out that a list holds only one kind of number."""
+    import numpy
+
+    if type(column[0]) in (int, float) and len(types_in(column)) == 1:
+        with suppress(OverflowError):
+            return numpy.fromiter(column, "i8" if type(column[0]) is int else "f8", len(column))
+    return column
+
+
+def _labeled_columns(labels: _Columns, values: list[Any]) -> _Columns:
+    own = _columns(values)
     if not own and all(is_unchanging(cls) and cls not in _NO_CELLS for cls in types_in(values)):
         own = {"result": values}
     has_frames = any(map(is_frame_class, chain.from_iterable(map(types_in, labels.values()))))

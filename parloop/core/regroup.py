@@ -43,7 +43,7 @@ class Associative(Rule):
     """A user's function. It takes the tree, so that rounding cannot depend on the chunks."""
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:
-        self._function = function
+        self.function = function
 
     def runs(self, values: list[Any]) -> Iterable[tuple[Hashable, list[Any]]]:
         return [("any", values)]
@@ -52,14 +52,14 @@ class Associative(Rule):
         return False
 
     def total(self, kind: Any, values: list[Any]) -> Any:
-        function = self._function
+        function = self.function
         while len(values) > 1:
             pairs = iter(values)
             values = [function(left, right) for left, right in zip(pairs, pairs)]
         return values[0]
 
     def merge(self, kind: Any, left: Any, right: Any) -> Any:
-        return self._function(left, right)
+        return self.function(left, right)
 
 
 class Regrouper:

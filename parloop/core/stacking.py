@@ -7,7 +7,7 @@ from typing import Any, Final
 from parloop.core.accumulators import Runs, flatten
 from parloop.core.frames import has_default_index
 from parloop.core.garbage import collector_paused
-from parloop.core.values import ATOMS, Labeled, is_frame, is_instance, library_of
+from parloop.core.values import ATOMS, Labeled, LabeledRun, is_frame, is_instance, library_of
 
 _STAY_WHOLE: Final = (str, bytes, bytearray, Mapping, Labeled)
 _NUMERIC_KINDS: Final = "biufc"
@@ -66,6 +66,11 @@ def bind(runs: Runs, name: str) -> Any:
     import numpy
 
     axis = 0 if name == "rbind" else 1
+    if runs and all(type(run) is LabeledRun for _, run in runs):
+        from parloop.core.records import frame_of_runs
+
+        if (table := frame_of_runs([run for _, run in runs])) is not None:
+            return table
     results = [result for result in flatten(runs) if result is not None]
     types = set(map(type, results))
     if types == {dict} and name == "rbind":

@@ -3,9 +3,9 @@
 import enum
 import reprlib
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from itertools import groupby, islice
+from itertools import groupby, islice, repeat
 from typing import Any, Final, NamedTuple
 
 # Values of these types cannot change and hold no other object.
@@ -25,6 +25,21 @@ MISSING: Final = _Missing.MISSING
 class Labeled(NamedTuple):
     variables: dict[Any, Any]
     result: Any
+
+
+class LabeledRun:
+    """Many labeled results by column, as a table wants them. The pairs are made on demand."""
+
+    def __init__(self, variables: dict[Any, list[Any]], results: list[Any]) -> None:
+        self.variables = variables
+        self.results = results
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __iter__(self) -> Iterator[Labeled]:
+        rows = map(dict, map(zip, repeat(list(self.variables)), zip(*self.variables.values())))
+        return map(tuple.__new__, repeat(Labeled), zip(rows, self.results))
 
 
 _brief = reprlib.Repr()
@@ -67,6 +82,8 @@ def is_frame_class(cls: type) -> bool:
 
 
 def brief(value: object) -> str:
+    if type(value) is float or (type(value) is int and abs(value) < 1e30):
+        return repr(value)
     return " ".join(_brief.repr(value).split())
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 from parloop.core.binding import Binding, Name, signature_of
 from parloop.core.garbage import collector_paused
-from parloop.core.values import Labeled
+from parloop.core.values import Labeled, LabeledRun, types_in
 from parloop.engine.plan import Plan
 
 
@@ -18,6 +18,7 @@ class Labels:
         self._plan = plan
         self._body = body
         self._binding = binding
+        self._is_for_table = len(plan.levels) == 1 and plan.levels[0].combiner.name == "rbind"
 
     def of(self, row: Any) -> dict[Any, Any]:
         if self._unpacked and type(row) in (tuple, list) and len(row) == len(self._unpacked):
@@ -26,12 +27,23 @@ class Labels:
         return {label: values[source] for source, label in self._labels}
 
     @collector_paused()
-    def attach(self, rows: Iterable[Any], results: list[Any]) -> list[Labeled]:
-        names = [label for _, label in self._labels]
-        variables: Iterable[dict[Any, Any]] = map(self.of, rows)
-        if len(names) == self._binding.width and not self._unpacked:  # the same, in compiled code
-            variables = map(dict, map(zip, repeat(names), zip(rows) if len(names) == 1 else rows))
-        return list(map(tuple.__new__, repeat(Labeled), zip(variables, results)))
+    def attach(self, rows: Iterable[Any], results: list[Any]) -> list[Labeled] | LabeledRun:
+        rows = list(rows)
+        if not (columns := self._columns(rows)):
+            return list(map(Labeled, map(self.of, rows), results))
+        run = LabeledRun(columns, results)
+        return run if self._is_for_table else list(run)
+
+    def _columns(self, rows: list[Any]) -> dict[Any, list[Any]]:
+        """What `of` gives, for all rows at once. Empty if that depends on the row."""
+        labels = self._labels
+        if names := self._unpacked:
+            if not (types_in(rows) <= {tuple, list} and set(map(len, rows)) == {len(names)}):
+                return {}
+            labels = list(enumerate(names))
+        elif self._binding.width == 1:
+            return {label: rows for _, label in labels}
+        return {label: list(map(itemgetter(source), rows)) for source, label in labels}
 
     @cached_property
     def _unpacked(self) -> list[str]:

@@ -15,6 +15,10 @@ def replay(output: Output) -> None:
     kind, content = output
     if kind in ("stdout", "stderr"):
         _write(kind, content)
+    elif kind == "batch":
+        for kind_of_run, run in content:
+            for item in run if kind_of_run == "log" else ["".join(run)]:
+                replay(Output(kind_of_run, item))
     elif kind == "warning":
         _warn(*content)
     elif kind == "log":
@@ -47,5 +51,9 @@ def _log(fields: dict[str, Any], console_text: str | None) -> None:
     logger = logging.getLogger(fields["name"])
     if console_text is not None and not logger.hasHandlers():
         _write("stderr", console_text + "\n")
+    elif logging.getLogRecordFactory() is logging.LogRecord:  # which would only make all anew
+        record = object.__new__(logging.LogRecord)
+        record.__dict__ = fields
+        logger.handle(record)
     else:
         logger.handle(logging.makeLogRecord(fields))

@@ -52,7 +52,7 @@ class Sizer:
     @property
     def patience(self) -> float:
         """How long a worker should idle before it is worth taking work from another."""
-        return 0.001 + self._overhead + self._loading
+        return 0.001 + 3 * self._overhead + self._loading
 
     def note_inputs(self, count: int, size: int) -> None:
         self._input_bytes = size / count
@@ -77,7 +77,8 @@ class Sizer:
         """``takers`` is the number of workers that the remaining iterations are shared among."""
         share = _MOST_ROWS_HELD if remaining is None else -(-remaining // takers)
         if self._seconds is None:
-            first = share // (2 if self._reduces else 4) if self._may_start_large else 0
+            # Every further chunk of a sum is another total to send, which may be large.
+            first = share // (1 if self._reduces else 4) if self._may_start_large else 0
             first = int(min(max(min(share, _FIRST_CHUNK), first), self._most_rows))
             return self._rounded(start, first, remaining) if remaining else 1
         duration = min(_WORK_PER_OVERHEAD * self._overhead, _LONGEST_CHUNK_SECONDS)
@@ -103,5 +104,6 @@ class Sizer:
     def _rounded(self, start: int, size: int, remaining: int | None) -> int:
         """A chunk that ends on a round number leaves few loose ends in the tree of sums."""
         if self._reduces and (remaining is None or size < remaining):
-            size -= (start + size) % (1 << size.bit_length() - 1)
+            digits = 1 if self.has_estimate else 3  # the first chunks should stay even shares
+            size -= (start + size) % (1 << max(size.bit_length() - digits, 0))
         return size

@@ -3,7 +3,7 @@
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, groupby, repeat
+from itertools import chain, groupby
 from typing import Any, Final
 
 from parloop.core.errors import CaptureError, TransferError
@@ -12,7 +12,12 @@ from parloop.core.values import ATOMS, brief, is_instance
 from parloop.engine.unwrapping import pools_behind, table_behind
 from parloop.transport import libc
 from parloop.transport.contents import contents_of
-from parloop.transport.generators import GLOBAL_GENERATOR_MODULES, global_generator, is_generator
+from parloop.transport.generators import (
+    GLOBAL_GENERATOR_MODULES,
+    global_generator,
+    global_generator_module,
+    is_generator,
+)
 from parloop.transport.pickling import GROUP_OF_GROUPBY
 from parloop.transport.recurring import LARGE_ARRAY
 from parloop.transport.shared import mapping_under
@@ -46,7 +51,10 @@ class _Copier:
         self._label = label
         self._constants = set(ATOMS)  # and the other types met so far whose values cannot change
         self._are_constant = self._constants.issuperset
-        self._generators: dict[int, Any] = {}  # the latest
+        self._items = 0
+        self._memo: dict[int, Any] = {}  # for one item, in the form that `deepcopy` uses
+        self._objects_entered = 0
+        self._generators: dict[int, tuple[int, Any]] = {}  # the latest, each with its item
         self._large_copies: list[_Copied] = []  # the latest
         # Not bound: a cycle would keep the large copies alive after the loop.
         self._methods: dict[type, _Method] = {
@@ -58,25 +66,41 @@ class _Copier:
         }
 
     def copies(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
-        """Of values of one type. Strings and numbers pass through compiled code alone."""
+        """Of values of one type. Strings, numbers and flat records need no method call."""
         if is_unchanging(cls):
             return values
+        are_constant, item = self._are_constant, self._item
         if cls is tuple:
-            are_constant = self._are_constant
-            return (row if are_constant(map(type, row)) else self._tuple(row) for row in values)
-        return map(self._methods.get(cls, _Copier._copy), repeat(self), values)
+            return (row if are_constant(map(type, row)) else item(row) for row in values)
+        if cls is dict:
+            return (x.copy() if are_constant(map(type, x.values())) else item(x) for x in values)
+        return map(item, values)
+
+    def _item(self, value: Any) -> Any:
+        self._items += 1
+        try:
+            return self._copy(value)
+        except RecursionError:  # a list that holds itself
+            self._objects_entered = 0
+            self._memo.clear()
+            return self._deep(value)
+        finally:
+            self._memo.clear()
 
     def _copy(self, value: Any) -> Any:
         cls: type = type(value)
         if cls in self._constants:
             return value
-        if method := self._methods.get(cls):
+        if (method := self._methods.get(cls)) is None:
+            if is_unchanging(cls):
+                self._constants.add(cls)
+                return value
+            method = self._methods[cls] = self._method_for(value)
+        if not self._objects_entered:  # plain data is copied as a tree, which is faster
             return method(self, value)
-        if is_unchanging(cls):
-            self._constants.add(cls)
-            return value
-        self._methods[cls] = self._method_for(value)
-        return self._methods[cls](self, value)
+        if (copy := self._memo.get(id(value))) is None:
+            copy = self._memo[id(value)] = method(self, value)
+        return copy
 
     def _method_for(self, value: Any) -> _Method:
         if is_generator(value):
@@ -89,13 +113,20 @@ class _Copier:
         return _Copier._instance if _is_plain_class(cls) else _Copier._deep
 
     def _dict(self, value: dict[Any, Any]) -> dict[Any, Any]:
-        if self._are_constant(map(type, value.values())):
-            return value.copy()
-        constants, copy = self._constants, self._copy
-        return {key: part if type(part) in constants else copy(part) for key, part in value.items()}
+        twin = value.copy()
+        if not self._are_constant(map(type, value.values())):
+            self._memo[id(value)], constants = twin, self._constants
+            for key, part in value.items():
+                if type(part) not in constants:
+                    twin[key] = self._copy(part)
+        return twin
 
     def _list(self, value: list[Any]) -> list[Any]:
-        return value[:] if self._are_constant(map(type, value)) else list(map(self._copy, value))
+        twin = value[:]
+        if not self._are_constant(map(type, value)):
+            self._memo[id(value)] = twin
+            twin[:] = map(self._copy, value)
+        return twin
 
     def _tuple(self, value: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(map(self._copy, value))
@@ -104,11 +135,10 @@ class _Copier:
         return value if self._hold_nothing_else(value) else self._deep(value)
 
     def _instance(self, value: Any) -> Any:
-        attributes = value.__dict__
-        if not self._hold_nothing_else(attributes.values()):
-            return self._deep(value)  # which also copes with cycles
-        twin = object.__new__(type(value))
-        twin.__dict__.update(attributes)
+        twin = self._memo[id(value)] = object.__new__(type(value))
+        self._objects_entered += 1
+        object.__setattr__(twin, "__dict__", self._dict(value.__dict__))
+        self._objects_entered -= 1
         return twin
 
     def _hold_nothing_else(self, parts: Iterable[Any]) -> bool:
@@ -124,7 +154,8 @@ class _Copier:
         is_plain = type(array).__module__ == "numpy" and not array.dtype.hasobject
         if not is_plain:
             return self._deep(array)
-        if array.nbytes < LARGE_ARRAY or not array.flags.forc:
+        # An object's own array, such as a model's weights, is likely to be changed by the body.
+        if array.nbytes < LARGE_ARRAY or not array.flags.forc or self._objects_entered:
             return array.copy(order="K")
         return self._large_array(array)
 
@@ -141,13 +172,15 @@ class _Copier:
         return copy
 
     def _generator(self, generator: Any) -> Any:
-        if id(generator) in self._generators:
+        if global_generator_module(generator):
+            return generator
+        if self._generators.get(id(generator), (self._items,))[0] != self._items:
             raise CaptureError(
                 f"{self._label} gives one random generator to several iterations, so workers would "
                 "repeat its draws. Use it in the body directly, loop over a list, or pass "
                 "rng.spawn(n)."
             )
-        self._generators[id(generator)] = generator
+        self._generators[id(generator)] = self._items, generator
         if len(self._generators) > _GENERATORS_REMEMBERED:
             del self._generators[next(iter(self._generators))]
         return generator
@@ -157,7 +190,8 @@ class _Copier:
 
         # A worker has a global generator of its own, which a copy would not be taken for.
         own = [global_generator(name) for name in GLOBAL_GENERATOR_MODULES if name in sys.modules]
-        memo: dict[int, Any] = dict(zip(map(id, own), own))
+        memo = self._memo
+        memo.update(zip(map(id, own), own))
         try:
             copy = deepcopy(value, memo)
         except Exception as error:
@@ -165,10 +199,8 @@ class _Copier:
                 f"{self._label} gave {brief(value)}, which cannot be sent to a worker: {error}. "
                 "Loop over plain data, such as lists for generators and paths for open files."
             ) from error
-        if any(map(is_generator, memo.get(id(memo), ()))):  # where the originals are kept alive
-            for generator in filter(is_generator, contents_of(value)):
-                if generator not in own:
-                    self._generator(generator)
+        for generator in filter(is_generator, contents_of(value)):
+            self._generator(generator)
         return copy
 
 

@@ -20,7 +20,8 @@ from parloop.engine.replay import replay
 from parloop.transport.capture import Capture
 from parloop.transport.refusals import Changes, check_captures
 from parloop.transport.sealing import seal_of
-from parloop.transport.writes import Writes
+from parloop.transport.writes import Writes, changes_first
+from parloop.workers.buffers import Detacher
 from parloop.workers.job import Job
 from parloop.workers.random_streams import RandomStreams, SavedStates
 
@@ -61,11 +62,12 @@ class State:
         rule = None if plan.is_labeled or plan.checkpoint else plan.levels[-1].combiner.rule
         keeps_state = bool(plan.setup) or changes.are_made or "worker" in self.capture.names
         is_bounded = not self.collector.keeps_results
-        buffers: list[Any] | None = None
-        if type(rule) is Associative:  # its tree holds a result until the neighbour's is there
-            buffers = Writes(body, self.capture).buffers() or ([] if keeps_state else None)
+        detacher = None
+        if type(rule) is Associative:  # its tree holds results, and any may be a left operand
+            detacher = Detacher(Writes(body, self.capture).buffers(), changes_first(rule.function))
+            detacher = detacher if keeps_state or any(detacher) else None
         elif keeps_state and is_bounded and backend.shares_memory and backend != "sequential":
-            buffers = []
+            detacher = Detacher([])
         is_awaited = is_streamed or plan.checkpoint is not None
         self.may_spare_workers = not history.needs_every_worker(plan, self.capture)
         self.history_key = None
@@ -83,8 +85,8 @@ class State:
             stops_at_failure=plan.errors == "stop",
             is_awaited=is_awaited,
             is_bounded=is_bounded,
-            keeps_state=keeps_state and buffers is None,
-            buffers=buffers,
+            keeps_state=keeps_state and detacher is None,
+            detacher=detacher,
             displays="IPython" in sys.modules and _may_display(self.capture),
             is_sealed=self._seal is not None,
             starts_alone=history.was_quick(self.history_key) and not is_awaited,

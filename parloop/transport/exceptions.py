@@ -8,11 +8,13 @@ from collections.abc import Callable
 from functools import lru_cache
 from itertools import filterfalse
 from types import CodeType, MemberDescriptorType, TracebackType
-from typing import Any
+from typing import Any, Final
 
 from parloop.core.errors import from_users_frame
+from parloop.transport.definitions import Lazy
 
 _Frame = tuple[str, str, int, int, str]  # file, function, its first line, the line, and module
+_CHAIN: Final = ("__cause__", "__context__", "__suppress_context__")
 
 
 class Unsendable:
@@ -28,7 +30,11 @@ class Unsendable:
         return self._str
 
 
-def reduce_exception(error: BaseException, can_travel: Callable[[Any], bool]) -> tuple[Any, ...]:
+def reduce_exception(
+    error: BaseException, can_travel: Callable[[Any], bool], tracebacks: dict[Any, Lazy] | None
+) -> tuple[Any, ...]:
+    """With ``tracebacks`` to fill, failures from one place share one, which is rebuilt once."""
+
     def safe(value: Any) -> Any:
         return value if isinstance(value, BaseException) or can_travel(value) else Unsendable(value)
 
@@ -45,10 +51,12 @@ def reduce_exception(error: BaseException, can_travel: Callable[[Any], bool]) ->
         attributes["args"] = tuple(map(safe, error.args))
         arguments = tuple(map(safe, arguments))
     attributes = {name: safe(value) for name, value in attributes.items()}
-    attributes["__cause__"] = error.__cause__
-    attributes["__context__"] = error.__context__
-    attributes["__suppress_context__"] = error.__suppress_context__
-    state = [attributes, _frames(error.__traceback__)]
+    if error.__cause__ is not None or error.__context__ is not None or error.__suppress_context__:
+        attributes |= {name: getattr(error, name) for name in _CHAIN}
+    frames = _frames(error.__traceback__)
+    state = [attributes, frames]
+    if tracebacks is not None:
+        state[1] = tracebacks.setdefault(tuple(frames), Lazy(_traceback, frames))
     return _new_exception, (cls, base, arguments), state, None, None, _fill_exception
 
 
@@ -104,7 +112,7 @@ def _fill_exception(error: BaseException, state: list[Any]) -> None:
             object.__setattr__(error, name, value)  # a frozen dataclass refuses setattr
         except AttributeError:
             vars(error)[name] = value
-    error.with_traceback(_traceback(frames))
+    error.with_traceback(_traceback(frames) if type(frames) is list else frames)
 
 
 def _traceback(frames: list[_Frame]) -> TracebackType | None:

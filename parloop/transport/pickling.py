@@ -96,6 +96,7 @@ class _Pickler(pickle.Pickler):
         self.defined: list[Any] = []
         self.files: list[File] = []
         self.labels: dict[Any, Any] = {}
+        self.tracebacks: dict[Any, Any] | None = {} if to is To.CALLER else None
 
     def reducer_override(self, value: Any) -> Any:
         """Called for all but the built-in scalars and containers."""
@@ -153,7 +154,7 @@ class _Pickler(pickle.Pickler):
         return NotImplemented if by_name else definitions.reduce_cached(function)
 
     def reduce_exception(self, error: BaseException) -> Any:
-        return reduce_exception(error, self.can_travel)
+        return reduce_exception(error, self.can_travel, self.tracebacks)
 
     def can_travel(self, value: Any) -> bool:
         if type(value) in ATOMS or (type(value) is tuple and ATOMS.issuperset(map(type, value))):

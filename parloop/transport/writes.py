@@ -216,6 +216,21 @@ def changed_input(body: Any, samples: dict[str, Any]) -> str | None:
     return None
 
 
+def changes_first(function: Any) -> bool:
+    """Whether a combiner may work in place, as `operator.iadd` does."""
+    if type(function) is BuiltinMethodType:
+        return function.__module__ == "_operator" and function.__name__.startswith("i")
+    is_bound = type(function) is MethodType
+    if (code := getattr(function, "__code__", None)) is None:
+        return False
+    found, first = effects(code), Path(False, "".join(code.co_varnames[is_bound:][:1]))
+    paths: list[Any] = [*found.stores, *found.updates]
+    for call in found.calls:
+        paths += [call.keywords.get("out")]
+        paths += [call.target, *call.arguments[:1]] if id(call) in found.discarded else []
+    return any(type(path) is Path and path[:2] == first[:2] for path in paths)
+
+
 class _Scope(NamedTuple):
     namespace: dict[str, Any]
     variables: dict[str, _Found | None]

@@ -1,30 +1,48 @@
-"""Copying a result that is a worker's own buffer, where no pickle does so on its way back."""
+"""Copying a result that could change, or be changed, where no pickle comes between."""
 
 from collections.abc import Callable
-from copy import deepcopy
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from parloop.core.mutability import can_wait, is_unchanging
+from parloop.core.mutability import can_wait, is_only_in, is_unchanging
 from parloop.core.values import is_instance
 from parloop.transport.contents import contents_of
 from parloop.transport.shared import root_of
 from parloop.workers.identity import worker
 
 
-def detaching(call: Callable[..., Any], buffers: list[Any]) -> Callable[..., Any]:
-    """The next iteration could refill anything in ``buffers`` or in the worker's store."""
-    store = worker().store
+class Detacher(NamedTuple):
+    """The next iteration may refill ``buffers``, `.setup`'s values or the worker's store."""
 
-    def detached(*row: Any) -> Any:
-        results = [call(*row)]
-        if can_wait(results) or _addresses([*buffers, store]).isdisjoint(_addresses(results)):
-            return results[0]
-        try:
-            return deepcopy(results[0])
-        except TypeError:  # it holds a connection or a lock, and so is no mere buffer
+    buffers: list[Any]
+    combines_in_place: bool = False  # so that no result may belong to anything else
+
+    def wrap(self, call: Callable[..., Any], setup_values: list[Any]) -> Callable[..., Any]:
+        from copy import deepcopy
+
+        state, store = [*setup_values, *self.buffers], worker().store
+
+        def is_attached(results: list[Any]) -> bool:
+            if can_wait(results):
+                return False
+            if self.combines_in_place and not _is_own(results):
+                return True
+            kept = _addresses([*state, store]) if state or store else None
+            return bool(kept and kept & _addresses(results))
+
+        def detached(*row: Any) -> Any:
+            results = [call(*row)]
+            if is_attached(results):
+                with suppress(Exception):  # it holds a connection or a lock: it is no mere buffer
+                    return deepcopy(results[0])
             return results[0]
 
-    return detached
+        return detached
+
+
+def _is_own(results: list[Any]) -> bool:
+    is_view = is_instance(results[0], "numpy", "ndarray") and results[0].base is not None
+    return not is_view and is_only_in(results, 0)
 
 
 def _addresses(values: list[Any]) -> set[int]:

@@ -13,6 +13,7 @@ from parloop.core.interrupts import interruptible, may_interrupt, protect_import
 from parloop.core.regroup import Associative, Rule
 from parloop.core.values import MISSING
 from parloop.transport.generators import is_generator
+from parloop.workers.buffers import Detacher
 from parloop.workers.random_streams import RandomStreams
 
 Call = Callable[..., Any]
@@ -38,7 +39,7 @@ class Job(NamedTuple):
     is_awaited: bool  # results are streamed or stored, so they should not linger in a worker
     is_bounded: bool  # the caller means to hold few results at a time
     keeps_state: bool  # the body has somewhere to keep a buffer between iterations
-    buffers: list[Any] | None  # if a result must be copied out of these, or out of its state
+    detacher: Detacher | None
     displays: bool  # the body may show rich output in the caller's notebook
     is_sealed: bool  # see `transport.sealing`
     starts_alone: bool  # it was over in no time when last run, so at first worker 0 gets all of it
@@ -74,10 +75,8 @@ class Job(NamedTuple):
         self.export_globals(exits)
         extras = [_enter(name, factory, exits) for name, factory in self.setup.items()]
         call = self.binding.adapt(self.body, extras)
-        if self.buffers is not None:
-            from parloop.workers.buffers import detaching
-
-            call = detaching(call, [*extras, *self.buffers])
+        if self.detacher:
+            call = self.detacher.wrap(call, extras)
         if self.streams:
             call = _seeded(call, self.streams.starter(seeds_globals), cells)
         if generators := list(filter(is_generator, extras)):  # seeded alike in every worker

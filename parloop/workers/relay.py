@@ -64,7 +64,7 @@ class Relay:
         self._emit = emit
         self._lines = [_Lines("stdout", 1, emit), _Lines("stderr", 2, emit)]
         self._streams = [
-            io.TextIOWrapper(lines, "utf-8", "backslashreplace", "\n", write_through=True)
+            io.TextIOWrapper(lines, "utf-8", "backslashreplace", "\n", line_buffering=True)
             for lines in self._lines
         ]
         # The body may hold on to one of these, as after `from sys import stdout`.
@@ -86,7 +86,9 @@ class Relay:
             sys.modules["logging"].Logger.handle = self._handle_as_usual
 
     def flush(self) -> None:
-        for lines in self._lines:
+        for stream, lines in zip(self._streams, self._lines):
+            if stream.buffer is not None:  # the body may have detached it, for a wrapper of its own
+                stream.flush()
             lines.send()
         for console in self._consoles:
             if not console.closed:

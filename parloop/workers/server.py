@@ -19,6 +19,7 @@ from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack, unpack
 from parloop.workers.job import Job
+from parloop.workers.output_queue import OutputQueue
 from parloop.workers.relay import Relay
 from parloop.workers.reports import pack_report
 from parloop.workers.runner import Cancelled, Runner
@@ -54,7 +55,8 @@ class Server:
         self._has_failed = False
         self._was_cancelled = False
         self._loading = 0.0
-        self.relay = Relay(self._send_output)
+        self._output = OutputQueue(self._send_output)
+        self.relay = Relay(self._queue_output)
         set_handler(signal.SIGINT, self._cancel)
         libc.keep_freed_memory()
 
@@ -124,12 +126,16 @@ class Server:
         seconds: float = 0.0,
     ) -> None:
         if os.getpid() != self._pid:  # a process that the body has forked
-            if type != OUTPUT:
-                os._exit(0)
-            return
+            os._exit(0)
+        if type != OUTPUT:
+            self._output.flush()
         with self._sending:
             self.channel.post(type, parcel, first, second, seconds)
             self.channel.flush()
+
+    def _queue_output(self, kind: str, content: Any) -> None:
+        if os.getpid() == self._pid:
+            self._output.put(kind, content)
 
     def _send_output(self, kind: str, content: Any) -> None:
         self.send(OUTPUT, pack((kind, content), self.ledger, To.CALLER))

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import os
 import subprocess
 import sys
 import threading
@@ -12,7 +13,7 @@ import warnings
 import numpy as np
 import pytest
 
-from parloop import TransferError, foreach, shared, times
+from parloop import TransferError, WorkerLost, foreach, shared, times
 
 
 def test_the_callers_classes_are_untouched(backend, script):
@@ -205,6 +206,53 @@ def test_prints_arrive_as_whole_lines_while_the_loop_runs(backend, script):
     (script.folder / "seen").touch()
     assert sorted(lines) == ["all of é 0\n", "all of é 1\n", "before\n"]
     assert process.communicate(timeout=30) == ("", "no newline" * 2)
+
+
+def test_a_flood_of_output_keeps_its_order_and_does_not_wait_for_a_slow_iteration(backend, script):
+    process = script.start(
+        """
+        import logging, os, sys, time, warnings
+        from parloop import foreach
+        logging.basicConfig(stream=sys.stdout, format="%(message)s")
+        warnings.showwarning = lambda message, *_, **__: print(message)
+        def body(i):
+            [print, print, logging.warning, warnings.warn][3 if i % 999 == 0 else i % 3](str(i))
+            while i == 4990 and not os.path.exists("seen"):
+                time.sleep(0.01)
+        foreach(range(9000)).dopar(body, workers=1)
+        print("after")
+        """,
+        backend=backend,
+    )
+    lines = [process.stdout.readline().strip() for _ in range(4991)]
+    (script.folder / "seen").touch()
+    assert lines + process.stdout.read().split() == [*map(str, range(9000)), "after"]
+
+
+def test_the_last_words_of_a_crash_arrive_even_in_a_flood(backend, capsys):
+    def body(i):
+        print("reached", i)
+        if i == 5000:
+            print("about to crash")
+            os._exit(1)
+
+    with pytest.raises(WorkerLost), pytest.warns(match="will run again"):
+        foreach(range(6000)).dopar(body)
+    assert "about to crash" in capsys.readouterr().out
+
+
+def test_many_failures_each_have_their_own_traceback_and_note(backend):
+    def body(i):
+        if i % 2:
+            raise KeyError(i)
+        return 1 / 0
+
+    errors = foreach(i=range(400)).errors("pass").dopar(body)
+    lines = [traceback.extract_tb(error.__traceback__)[-1].line for error in errors]
+    assert lines == ["return 1 / 0", "raise KeyError(i)"] * 200
+    assert [e.__notes__ for e in errors] == [
+        [f"Raised in iteration {i} (i={i})."] for i in range(400)
+    ]
 
 
 def test_output_of_compiled_code_is_not_lost_or_doubled(backend, script):
