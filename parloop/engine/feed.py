@@ -9,9 +9,12 @@ from typing import Any, Final
 
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk
+from parloop.engine.input_generators import Guard
 from parloop.engine.layout import lay_out
 from parloop.engine.plan import Plan
-from parloop.engine.rows import Marks, walk
+from parloop.engine.rows import Copiers, Marks, walk
+from parloop.engine.snapshots import Copier
+from parloop.transport.capture import Capture
 
 # Reading is timed in small steps. That bounds its bytes too, as nothing can be copied much faster.
 _READ_SECONDS: Final = 0.004
@@ -19,7 +22,7 @@ _ROWS_PER_STEP: Final = 32
 
 
 class Feed:
-    def __init__(self, plan: Plan, reads_ahead: bool, is_streamed: bool) -> None:
+    def __init__(self, plan: Plan, capture: Capture, reads_ahead: bool, is_streamed: bool) -> None:
         levels = plan.levels
         sources = [source for level in levels for source in level.sources]
         for source in sources:
@@ -33,6 +36,7 @@ class Feed:
         self._levels = levels
         self._width = len(sources)
         self._reads_ahead = reads_ahead
+        self._capture = capture
         self._rows: Any = None
 
     @property
@@ -47,7 +51,7 @@ class Feed:
     @property
     def rows(self) -> Any:
         if self._rows is None:
-            self._rows = walk(self._levels, self.marks, self._reads_ahead)
+            self._rows = walk(self._levels, self.marks, self._copiers())
         return self._rows
 
     def read(self, size: int, is_exact: bool = False) -> Chunk:
@@ -69,6 +73,14 @@ class Feed:
         """Leave an iterator that was passed over as the plain loop would have left it."""
         if self._passed_over and self.position:
             self._passed_over.use_up(finished + (finished == self.count))
+
+    def _copiers(self) -> Copiers:
+        copiers = {}
+        for level in self._levels if self._reads_ahead else ():
+            for source in level.sources:
+                is_repeated = level is not self._levels[-1] or source.is_kept
+                copiers[source] = Copier(Guard(source.label, self._capture, is_repeated))
+        return copiers
 
     def _cut(self, size: int) -> Chunk:
         assert self.count is not None

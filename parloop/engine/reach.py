@@ -7,24 +7,20 @@ from typing import Any, Final
 from parloop.core.binding import Binding, signature_of
 from parloop.core.errors import CaptureError
 from parloop.core.values import ATOMS, is_instance
+from parloop.engine.input_generators import recurring_in
 from parloop.engine.plan import Plan
-from parloop.engine.sources import Source
 from parloop.transport.capture import MOST_GENERATORS, Capture
-from parloop.transport.contents import contents_of, sampled_contents
-from parloop.transport.generators import global_generator_module, is_generator
+from parloop.transport.generators import global_generator_module
 
 _SAMPLES: Final = 32
-# A fitted model or a distribution may hold a generator that only these draw from.
-_DRAWING_METHODS: Final = ("fit", "fit_predict", "fit_transform", "rvs", "sample", "split")
 
 
 def capture_of(plan: Plan, body: Any) -> Capture:
     capture = Capture(_roots(plan, body), _bystanders(plan))
-    into_libraries = not capture.names.isdisjoint(_DRAWING_METHODS)
     for level in plan.levels:
         for source in level.sources:
-            if type(source.values) is not range:
-                found = _recurring(source, len(plan.levels) > 1, into_libraries)
+            for items in source.collections():
+                found = recurring_in(items, capture, is_repeated=len(plan.levels) > 1)
                 capture.add_generators(source.label.strip("`"), found)
     return capture
 
@@ -39,20 +35,6 @@ def _roots(plan: Plan, body: Any) -> Iterator[tuple[str, Any]]:
             if type(values) is range:
                 continue
             yield from ((name, value) for value in source.repeated_values())
-
-
-def _recurring(source: Source, is_nested: bool, into_libraries: bool) -> Iterator[Any]:
-    """The generators that several iterations get. If a sample has any, all items are searched."""
-    for items in source.collections():
-        if any(map(is_generator, sampled_contents(items, into_libraries))):
-            fence = {id(item) for item in items if not is_generator(item)}  # they may be linked
-            seen: set[int] = set()
-            for item in items:
-                for generator in filter(is_generator, contents_of(item, into_libraries, fence)):
-                    is_again = is_nested or id(generator) in seen
-                    if is_again and not global_generator_module(generator):
-                        yield generator
-                    seen.add(id(generator))
 
 
 def _bystanders(plan: Plan) -> Iterator[Any]:

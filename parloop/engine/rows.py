@@ -6,16 +6,18 @@ from itertools import chain, compress, count, repeat
 from typing import Any
 
 from parloop.engine.plan import Level
-from parloop.engine.sources import common_length
+from parloop.engine.snapshots import Copier
+from parloop.engine.sources import Source, common_length
 
 # (position, depth): after so many iterations in all, a loop of that level has ended.
 Marks = deque[tuple[int, int]]
+Copiers = dict[Source, Copier]  # empty unless the inputs are read ahead of the body
 
 
-def walk(levels: tuple[Level, ...], marks: Marks, reads_ahead: bool) -> Iterator[Any]:
+def walk(levels: tuple[Level, ...], marks: Marks, copiers: Copiers) -> Iterator[Any]:
     """A row is the value of the only variable, or else a tuple of all."""
     if len(levels) == 1:
-        return iter(_rows(levels[0], (), reads_ahead))
+        return iter(_rows(levels[0], (), copiers))
     # Rows flow through C iterators alone, and `counter` advances once for each.
     counter = count(1)
     readings = count(1)
@@ -23,30 +25,31 @@ def walk(levels: tuple[Level, ...], marks: Marks, reads_ahead: bool) -> Iterator
     last = len(levels) - 1
 
     def loops(depth: int, outer: tuple[Any, ...]) -> Iterator[Iterable[Any]]:
-        rows = _rows(levels[depth], outer, reads_ahead)
+        rows = _rows(levels[depth], outer, copiers)
         if not outer and len(levels[depth].sources) == 1:
             rows = zip(rows)
         for row in rows:
             if depth + 1 < last:
                 yield from loops(depth + 1, row)
             else:
-                yield compress(_rows(levels[last], row, reads_ahead), counter)
+                yield compress(_rows(levels[last], row, copiers), counter)
             marks.append((next(counter) - next(readings), depth + 1))
 
     return chain.from_iterable(loops(0, ()))
 
 
-def _rows(level: Level, outer: tuple[Any, ...], reads_ahead: bool) -> Iterable[Any]:
+def _rows(level: Level, outer: tuple[Any, ...], copiers: Copiers) -> Iterable[Any]:
     rows: Iterable[Any]
     is_bare = not outer and len(level.sources) == 1
     if len(level.sources) == 1:
-        rows = level.sources[0].open(outer, reads_ahead)[0]
+        rows = level.sources[0].open(outer, copiers.get(level.sources[0]))[0]
         if len(outer) == 1:  # the usual case, at a third of the cost
             rows = zip(repeat(outer[0]), rows)
         elif outer:
             rows = zip(*map(repeat, outer), rows)
     else:
-        columns, lengths = zip(*[source.open(outer, reads_ahead, True) for source in level.sources])
+        opened = [source.open(outer, copiers.get(source), True) for source in level.sources]
+        columns, lengths = zip(*opened)
         common_length(level.sources, lengths)
         rows = zip(*map(repeat, outer), *columns)
     for test in level.filters:

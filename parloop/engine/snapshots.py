@@ -3,19 +3,19 @@
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, groupby
+from itertools import chain, groupby, islice, starmap
 from typing import Any, Final
 
-from parloop.core.errors import CaptureError, TransferError
+from parloop.core.errors import TransferError
 from parloop.core.mutability import is_unchanging
 from parloop.core.values import ATOMS, brief, is_instance
+from parloop.engine.input_generators import Guard
 from parloop.engine.unwrapping import pools_behind, table_behind
 from parloop.transport import libc
-from parloop.transport.contents import contents_of
 from parloop.transport.generators import (
     GLOBAL_GENERATOR_MODULES,
+    generators_in,
     global_generator,
-    global_generator_module,
     is_generator,
 )
 from parloop.transport.pickling import GROUP_OF_GROUPBY
@@ -25,47 +25,54 @@ from parloop.transport.shared import mapping_under
 _COPY_HOOKS: Final = frozenset(
     "__deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __new__ __slots__".split()
 )
-_GENERATORS_REMEMBERED: Final = 4096
 _LARGE_COPIES: Final = 8
 _LARGE_COPY_BYTES: Final = 128 << 20
 
-_Method = Callable[["_Copier", Any], Any]
+_Method = Callable[["Copier", Any], Any]
 _Copied = tuple[weakref.ref[Any], Any]  # an array, and its copy
 
 
 def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
-    if pools_behind(values) is not None or table_behind(values) is not None:
-        return iter(values)
-    return copies(label, values)
+    return Copier(Guard(label)).snapshots(values)
 
 
-def copies(label: str, values: Iterable[Any]) -> Iterator[Any]:
-    copier = _Copier(label)
-    return chain.from_iterable(copier.copies(*run) for run in groupby(values, type))
-
-
-class _Copier:
+class Copier:
     """What `deepcopy` gives, much faster for the usual kinds of item."""
 
-    def __init__(self, label: str) -> None:
-        self._label = label
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
         self._constants = set(ATOMS)  # and the other types met so far whose values cannot change
         self._are_constant = self._constants.issuperset
         self._items = 0
         self._memo: dict[int, Any] = {}  # for one item, in the form that `deepcopy` uses
         self._objects_entered = 0
-        self._generators: dict[int, tuple[int, Any]] = {}  # the latest, each with its item
         self._large_copies: list[_Copied] = []  # the latest
         # Not bound: a cycle would keep the large copies alive after the loop.
         self._methods: dict[type, _Method] = {
-            dict: _Copier._dict,
-            list: _Copier._list,
-            tuple: _Copier._tuple,
+            dict: Copier._dict,
+            list: Copier._list,
+            tuple: Copier._tuple,
             memoryview: lambda _, view: bytes(view),
-            GROUP_OF_GROUPBY: lambda _, group: iter(list(snapshots(label, group))),
+            GROUP_OF_GROUPBY: lambda _, group: iter(list(snapshots(guard.label, group))),
         }
 
-    def copies(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
+    def snapshots(self, values: Iterable[Any]) -> Iterator[Any]:
+        if pools_behind(values) is not None or table_behind(values) is not None:
+            return iter(values)
+        return self.copies(values)
+
+    def copies(self, values: Iterable[Any]) -> Iterator[Any]:
+        rest = iter(values)
+        first = map(self._searched, islice(rest, self._guard.to_search))
+        return chain(first, chain.from_iterable(starmap(self._alike, groupby(rest, type))))
+
+    def _searched(self, value: Any) -> Any:
+        copy = self._item(value)
+        for generator in self._guard.behind_code_of(value):
+            self._generator(generator)
+        return copy
+
+    def _alike(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
         """Of values of one type. Strings, numbers and flat records need no method call."""
         if is_unchanging(cls):
             return values
@@ -104,13 +111,13 @@ class _Copier:
 
     def _method_for(self, value: Any) -> _Method:
         if is_generator(value):
-            return _Copier._generator
+            return Copier._generator
         if is_instance(value, "numpy", "ndarray"):
-            return _Copier._array
+            return Copier._array
         if isinstance(value, tuple) and not hasattr(value, "__dict__"):
-            return _Copier._named_tuple
+            return Copier._named_tuple
         cls: type = type(value)
-        return _Copier._instance if _is_plain_class(cls) else _Copier._deep
+        return Copier._instance if _is_plain_class(cls) else Copier._deep
 
     def _dict(self, value: dict[Any, Any]) -> dict[Any, Any]:
         twin = value.copy()
@@ -172,17 +179,7 @@ class _Copier:
         return copy
 
     def _generator(self, generator: Any) -> Any:
-        if global_generator_module(generator):
-            return generator
-        if self._generators.get(id(generator), (self._items,))[0] != self._items:
-            raise CaptureError(
-                f"{self._label} gives one random generator to several iterations, so workers would "
-                "repeat its draws. Use it in the body directly, loop over a list, or pass "
-                "rng.spawn(n)."
-            )
-        self._generators[id(generator)] = self._items, generator
-        if len(self._generators) > _GENERATORS_REMEMBERED:
-            del self._generators[next(iter(self._generators))]
+        self._guard.note(generator, self._items)
         return generator
 
     def _deep(self, value: Any) -> Any:
@@ -191,15 +188,16 @@ class _Copier:
         # A worker has a global generator of its own, which a copy would not be taken for.
         own = [global_generator(name) for name in GLOBAL_GENERATOR_MODULES if name in sys.modules]
         memo = self._memo
-        memo.update(zip(map(id, own), own))
+        memo |= dict(zip(map(id, own), own)) | self._guard.captured
         try:
             copy = deepcopy(value, memo)
         except Exception as error:
             raise TransferError(
-                f"{self._label} gave {brief(value)}, which cannot be sent to a worker: {error}. "
-                "Loop over plain data, such as lists for generators and paths for open files."
+                f"{self._guard.label} gave {brief(value)}, which cannot be sent to a worker: "
+                f"{error}. Loop over plain data, such as lists for generators and paths for open "
+                "files."
             ) from error
-        for generator in filter(is_generator, contents_of(value)):
+        for generator in generators_in(value, into_libraries=False):
             self._generator(generator)
         return copy
 

@@ -1,5 +1,6 @@
 """Where one loop variable's values come from."""
 
+import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -10,10 +11,12 @@ from typing import Any, Final
 
 from parloop.core.errors import ParloopError
 from parloop.core.values import brief, is_frame, is_instance, length_of, library_of
-from parloop.engine.snapshots import copies, snapshots
+from parloop.engine.input_generators import Guard
+from parloop.engine.snapshots import Copier
 from parloop.engine.tables import SeriesValues, Table, Zipped, groups_in
 from parloop.engine.unwrapping import repeated_by, table_behind
 from parloop.transport.capture import Capture
+from parloop.transport.contents import ITEMS_PER_CONTAINER
 from parloop.transport.writes import Writes
 
 _SLICEABLE: Final = frozenset({range, list, tuple, str, bytes})
@@ -41,7 +44,7 @@ class Source:
             self._is_one_shot = isinstance(values, Iterator) and not _is_endless_repeat(values)
         self._is_spent = False
         self._kept: Iterator[Any] | None = None
-        self._is_kept = is_inner and self._is_one_shot
+        self.is_kept = is_inner and self._is_one_shot
 
     @property
     def length(self) -> int | None:
@@ -84,16 +87,18 @@ class Source:
 
     def collections(self) -> list[Any]:
         """Those in memory that the values come from, if they can hold objects."""
-        values = self.values
-        if is_instance(values, "pandas", "Series"):
-            return [values.to_numpy()] if values.dtype == object else []
-        return _collections_in(table_behind(values) if self._is_one_shot else values)
+        if type(self.values) is range:
+            return []
+        return _collections_in(table_behind(self.values) if self._is_one_shot else self.values)
 
     @cached_property
-    def _refills_items(self) -> bool:
-        """Whether the function's next call may change the items that the last one gave."""
-        found = Writes(self.compute, Capture([("self", self.compute)])).found
-        return any(kind != "cache" or not isinstance(target, dict) for _, target, kind in found)
+    def _computes_unsafe_items(self) -> bool:
+        """Whether the function's next call may change them, or they may hold a generator."""
+        capture = Capture([("self", self.compute)])
+        writes = Writes(self.compute, capture).found
+        return bool(capture.generators) or any(
+            kind != "cache" or not isinstance(target, dict) for _, target, kind in writes
+        )
 
     def require_unspent(self) -> None:
         is_closed = type(self.values) is GeneratorType and self.values.gi_frame is None
@@ -109,24 +114,28 @@ class Source:
         deque(islice(self.values, count), 0)
 
     def open(
-        self, outer: tuple[Any, ...], reads_ahead: bool, needs_length: bool = False
+        self, outer: tuple[Any, ...], copier: Copier | None, needs_length: bool = False
     ) -> tuple[Iterable[Any], int | None]:
-        """The values for one item of the outer levels, and how many there are."""
-        if self._is_kept:
+        """The values for one item of the outer levels, and how many there are.
+
+        A ``copier`` is given if they are read ahead of the body.
+        """
+        if self.is_kept:
             if self._kept is None:
-                (self._kept,) = tee(snapshots(self.label, self.values), 1)
+                copier = copier or Copier(Guard(self.label))
+                (self._kept,) = tee(copier.snapshots(self.values), 1)
             return self._kept.__copy__(), None  # type: ignore[attr-defined]
         self._is_spent = self._is_one_shot
         values = self.compute(*outer) if self.compute else self.values
-        if self.compute and reads_ahead and self._refills_items:
+        if copier and self.compute and self._computes_unsafe_items:
             require_iterable(self.label, values)
-            return copies(self.label, values), length_of(values)
+            return copier.copies(values), length_of(values)
         if type(values) in _SLICEABLE:
             return values, length_of(values) if needs_length else None
         require_iterable(self.label, values)
         length = length_of(values)
-        if reads_ahead and not _is_stable(values):
-            values = snapshots(self.label, values)
+        if copier and not _is_stable(values):
+            values = copier.snapshots(values)
         return values, length
 
 
@@ -163,8 +172,13 @@ def common_length(sources: Iterable[Source], lengths: Sequence[int | None]) -> i
 def _collections_in(table: Any) -> list[Any]:
     if type(table) is Zipped:
         return [found for column in table.columns for found in _collections_in(column)]
-    if is_instance(table, "numpy", "ndarray"):
-        return [table.ravel()] if table.dtype == object else []
+    if isinstance(table, Table):
+        return _collections_in(table.data)
+    if is_instance(table, "pandas", "DataFrame"):
+        numbers = [n for n, dtype in enumerate(table.dtypes) if dtype == "O"][:ITEMS_PER_CONTAINER]
+        return [table.iloc[:, number].to_numpy() for number in numbers]
+    if is_instance(table, "numpy", "ndarray") or is_instance(table, "pandas", "Series"):
+        return [sys.modules["numpy"].ravel(table)] if table.dtype == "O" else []
     return [table] if type(table) in (list, tuple) or type(table) in _IN_MEMORY else []
 
 

@@ -44,8 +44,8 @@ class State:
         self.run = run
         self.is_streamed = is_streamed
         binding = bind(body, plan.names, tuple(plan.setup))
-        self.feed = Feed(plan, backend != "sequential", is_streamed)
         self.capture = capture_of(plan, body)
+        self.feed = Feed(plan, self.capture, backend != "sequential", is_streamed)
         self._generators = generators_in_use(self.capture)
         changes = Changes()
         self._seal = None

@@ -13,6 +13,8 @@ FEW_GROUPS: Final = 1 << 16  # NumPy sorts numbers of 16 bits in linear time
 
 
 class Table(ABC):
+    data: Any = None  # what it is cut from
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -37,16 +39,16 @@ class Table(ABC):
 
 class SeriesValues(Table):
     def __init__(self, series: Any) -> None:
-        self._series = series
+        self.data = series
 
     def __len__(self) -> int:
-        return len(self._series)
+        return len(self.data)
 
     def __iter__(self) -> Iterator[Any]:
-        yield from self._series
+        yield from self.data
 
     def part(self, start: int, stop: int) -> "SeriesValues":
-        return SeriesValues(self._series.iloc[start:stop])
+        return SeriesValues(self.data.iloc[start:stop])
 
 
 class Stretches(Table):
@@ -55,7 +57,7 @@ class Stretches(Table):
     def __init__(
         self, data: Any, bounds: Sequence[int], keys: list[Any] | None = None, order: Any = None
     ) -> None:
-        self._data = data
+        self.data = data
         self._bounds = bounds
         self._keys = keys
         self._order = order
@@ -76,7 +78,7 @@ class Stretches(Table):
 
     def part(self, start: int, stop: int) -> "Stretches":
         keys = None if self._keys is None else self._keys[start:stop]
-        part = Stretches(self._data, self._bounds[start : stop + 1], keys, self._order)
+        part = Stretches(self.data, self._bounds[start : stop + 1], keys, self._order)
         return part if self._order is None else Stretches(*part._own_rows())
 
     def __reduce__(self) -> Any:
@@ -85,14 +87,14 @@ class Stretches(Table):
     def _own_rows(self) -> tuple[Any, list[int], list[Any] | None]:
         first, end = self._bounds[0], self._bounds[-1]
         which = slice(first, end) if self._order is None else self._order[first:end]
-        return select_rows(self._data, which), [b - first for b in self._bounds], self._keys
+        return select_rows(self.data, which), [b - first for b in self._bounds], self._keys
 
     def __iter__(self) -> Iterator[Any]:
         if self._order is not None:
             for start in range(0, len(self), 256):
                 yield from self.part(start, min(start + 256, len(self)))
             return
-        parts = map(row_cutter(self._data), map(slice, self._bounds, self._bounds[1:]))
+        parts = map(row_cutter(self.data), map(slice, self._bounds, self._bounds[1:]))
         yield from parts if self._keys is None else zip(self._keys, parts)
 
 

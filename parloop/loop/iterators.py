@@ -16,18 +16,18 @@ from parloop.engine.tables import Stretches, Table
 
 class _Rows(Table):
     def __init__(self, frame: Any) -> None:
-        self._frame = frame
+        self.data = frame
         self._height = height(frame)
 
     def __len__(self) -> int:
         return self._height
 
     def part(self, start: int, stop: int) -> "_Rows":
-        return _Rows(select_rows(self._frame, slice(start, stop)))
+        return _Rows(select_rows(self.data, slice(start, stop)))
 
     def __iter__(self) -> Iterator[dict[Any, Any]]:
         for start in range(0, self._height, 4096):  # a dict for every row at once would be large
-            block = select_rows(self._frame, slice(start, start + 4096))
+            block = select_rows(self.data, slice(start, start + 4096))
             if not is_pandas(block):
                 yield from wrap(block).iter_rows(named=True)
             else:

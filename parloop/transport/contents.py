@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Container, Iterable
 from functools import lru_cache, partial
 from itertools import islice
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
 from parloop.core.values import ATOMS, is_instance, library_of
@@ -74,6 +74,9 @@ def _parts(value: Any, into_libraries: bool) -> Iterable[Any]:
     cls: type = type(value)
     if cls is MethodType or cls is BuiltinMethodType:
         return (value.__self__,)
+    if cls is FunctionType:
+        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != CellType()]
+        return (*cells, *(value.__defaults__ or ())) if is_users_module(value.__module__) else ()
     if cls is partial:
         return value.func, value.args, value.keywords
     container, has_members = _ways_into(cls, into_libraries)
@@ -84,7 +87,7 @@ def _parts(value: Any, into_libraries: bool) -> Iterable[Any]:
 @lru_cache(maxsize=256)
 def _ways_into(cls: type, into_libraries: bool) -> tuple[Any, bool]:
     """What gives an instance's items, and whether its attributes count."""
-    if issubclass(cls, type | ModuleType | FunctionType):
+    if issubclass(cls, type | ModuleType):
         return None, False
     iterators = (container.__iter__ for container in CONTAINERS if issubclass(cls, container))
     container = dict.values if issubclass(cls, dict) else next(iterators, None)

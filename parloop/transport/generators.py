@@ -1,11 +1,13 @@
 """Recognising random number generators."""
 
 import sys
+from collections.abc import Container
 from functools import lru_cache
 from importlib import import_module
 from typing import Any, Final
 
 from parloop.core.values import library_of
+from parloop.transport.contents import contents_of
 
 GLOBAL_GENERATOR_MODULES: Final = ("random", "numpy.random")
 _CLASSES: Final = frozenset(
@@ -22,6 +24,12 @@ def is_generator(value: Any) -> bool:
 def _is_generator_class(cls: type) -> bool:
     ancestors = {(library_of(base), base.__name__) for base in cls.__mro__}
     return not ancestors.isdisjoint(_CLASSES) and ("random", "SystemRandom") not in ancestors
+
+
+def generators_in(value: Any, into_libraries: bool, fence: Container[int] = ()) -> list[Any]:
+    """Without the global ones, of which each worker has its own."""
+    found = filter(is_generator, contents_of(value, into_libraries, fence))
+    return [generator for generator in found if not global_generator_module(generator)]
 
 
 def global_generator(module: str) -> Any:

@@ -12,9 +12,9 @@ from parloop.core.board import ATTEMPT, DEADLINE, POSITION
 from parloop.core.interrupts import interruptible, may_interrupt, protect_imports
 from parloop.core.regroup import Associative, Rule
 from parloop.core.values import MISSING
-from parloop.transport.generators import is_generator
+from parloop.transport.generators import generators_in, is_generator
 from parloop.workers.buffers import Detacher
-from parloop.workers.random_streams import RandomStreams
+from parloop.workers.random_streams import RandomStreams, source_of
 
 Call = Callable[..., Any]
 _CLEAN_UP_NANOSECONDS: Final = 1_000_000_000
@@ -79,13 +79,22 @@ class Job(NamedTuple):
             call = self.detacher.wrap(call, extras)
         if self.streams:
             call = _seeded(call, self.streams.starter(seeds_globals), cells)
-        if generators := list(filter(is_generator, extras)):  # seeded alike in every worker
+        if extras and (generators := self._generators_in(extras)):  # seeded alike in every worker
             call = _seeded(call, RandomStreams.derive(generators).starter(), cells)
         if self.timeout:
             call = _Timed(call, self.timeout, cells, exits).call
         if self.retries and self.retries.limit:
             call = _retried(call, self.retries, cells)
         return call
+
+    def _generators_in(self, values: list[Any]) -> list[Any]:
+        """Without those inside a value that have their streams already."""
+        seeded = {id(source) for source, _ in self.streams.captured} if self.streams else ()
+        inside = [found for value in values for found in generators_in(value, into_libraries=True)]
+        return [
+            *filter(is_generator, values),
+            *(g for g in inside if id(source_of(g)) not in seeded),
+        ]
 
 
 def timeout_error(seconds: float) -> TimeoutError:

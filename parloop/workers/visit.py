@@ -7,8 +7,9 @@ from typing import Any
 
 from parloop.core.board import RECALL, Board
 from parloop.core.messages import Chunk, Piece
-from parloop.transport.generators import is_generator
+from parloop.transport.generators import generators_in
 from parloop.workers.job import Call, Job
+from parloop.workers.random_streams import SavedStates
 from parloop.workers.runner import Runner, Send
 from parloop.workers.ticker import Ticker
 
@@ -58,11 +59,14 @@ class Visit:
 
 
 def _remembering(factory: Callable[[], Any]) -> Callable[[], Any]:
-    values: list[Any] = []
+    made: list[tuple[Any, SavedStates]] = []
 
     def make() -> Any:
-        if not values or hasattr(type(values[0]), "__exit__") or is_generator(values[0]):
-            values[:] = [factory()]
-        return values[0]
+        if not made or hasattr(type(made[0][0]), "__exit__"):
+            value = factory()
+            made[:] = [(value, SavedStates(generators_in(value, into_libraries=True)))]
+        value, states = made[0]
+        states.restore()  # each chunk derives the iterations' streams from them anew
+        return value
 
     return make

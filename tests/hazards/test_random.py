@@ -1,5 +1,6 @@
 import math
 import random
+from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import scipy.stats
 
 import parloop
-from parloop import foreach, times
+from parloop import chunks, foreach, rows, times
 
 
 class Simulation:
@@ -144,6 +145,14 @@ def agents(generators):
         (lambda own: foreach(pd.Series(agents([own] * 100))), Agent.roll),
         (lambda own: foreach([Agent(own).roll for _ in range(100)]), lambda roll: roll()),
         (lambda own: foreach(agents(own.spawn(10))).combine("c").foreach(range(10)), Agent.roll),
+        (lambda own: foreach([roller(each) for each in own.spawn(50)] * 2), lambda roll: roll()),
+        (lambda own: times(100).setup(a=lambda: Agent(seeded())), lambda a: a.roll()),
+        (lambda own: times(100).setup(a=lambda: Agent(own)), lambda a: a.roll()),
+        (lambda own: foreach(chunks(agents([own] * 100), size=1)), lambda part: part[0].roll()),
+        (
+            lambda own: foreach(rows(pd.DataFrame({"n": 1, "agent": agents([own] * 100)}))),
+            lambda row: row["agent"].roll(),
+        ),
         (lambda own: foreach([normal(own) for _ in range(100)]), lambda law: law.rvs()),
     ],
 )
@@ -151,6 +160,62 @@ def test_a_generator_that_objects_among_the_inputs_share(backend, make, body):
     draws = make(np.random.default_rng(1)).dopar(body)
     assert draws == make(np.random.default_rng(1)).do(body)
     assert len(set(draws)) == 100
+
+
+def seeded():
+    return np.random.default_rng(2)
+
+
+def roller(generator):
+    return lambda: generator.random()
+
+
+def class_with(generator):
+    class Die:
+        def __init__(self):
+            self.start = generator.random()
+
+        def roll(self):
+            return generator.random()
+
+    return Die
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda own: foreach(n=range(9)).foreach(x=lambda n: [Agent(own)]),
+        lambda own: foreach(n=range(9)).foreach(x=lambda n: iter([Agent(own)])),
+        lambda own: foreach(x=map(Agent, own.spawn(2))).foreach(n=range(9)),
+        lambda own: foreach(n=range(9)).foreach(x=map(Agent, own.spawn(2))),
+        lambda own: foreach(x=(roller(own) for _ in range(9))),
+        lambda own: foreach(x=(own.random for _ in range(9))),
+        lambda own: foreach(x=(die() for die in [class_with(own)] * 9)),
+    ],
+)
+def test_a_generator_that_comes_too_late_for_streams_is_refused(backend, make):
+    with pytest.raises(parloop.CaptureError, match="one random generator to several"):
+        make(seeded()).dopar(lambda x: x() if callable(x) else x.roll())
+
+
+def test_an_iterators_items_may_hold_a_generator_that_the_body_uses_too(backend):
+    def draws(way):
+        own = seeded()
+        return getattr(foreach(Agent(own) for _ in range(50)), way)(lambda x: own and x.roll())
+
+    assert draws("dopar") == draws("do")
+    assert len(set(draws("dopar"))) == 50
+
+
+def test_a_generator_that_only_makes_the_items_is_left_alone(backend):
+    die = class_with(seeded())
+    assert foreach(die() for _ in range(9)).dopar(lambda x: x.start) == seeded().random(9).tolist()
+
+
+def test_a_setup_value_that_outlasts_a_chunk_keeps_its_streams():
+    loop = times(30).setup(a=lambda: Agent(seeded())).chunksize(4)
+    with ThreadPoolExecutor(2) as executor:
+        assert loop.dopar(lambda a: a.roll(), backend=executor) == loop.do(lambda a: a.roll())
 
 
 def normal(generator=None):

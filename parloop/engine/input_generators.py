@@ -1,0 +1,69 @@
+"""Random generators that come with the inputs. Copies of one would all give the same draws."""
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+from parloop.core.errors import CaptureError
+from parloop.core.values import ATOMS
+from parloop.transport.capture import Capture
+from parloop.transport.contents import sampled_contents
+from parloop.transport.generators import generators_in, global_generator_module, is_generator
+from parloop.transport.modules import is_users_module
+
+_REMEMBERED: Final = 4096
+_ITEMS_SEARCHED: Final = 4
+# A fitted model or a distribution may hold a generator that only these draw from.
+_DRAWING_METHODS: Final = ("fit", "fit_predict", "fit_transform", "rvs", "sample", "split")
+
+
+def recurring_in(items: Any, capture: Capture, is_repeated: bool) -> Iterator[Any]:
+    """Those of a collection that several iterations get. If a sample has any, all are searched."""
+    into_libraries = not capture.names.isdisjoint(_DRAWING_METHODS)
+    if not any(map(is_generator, sampled_contents(items, into_libraries))):
+        return
+    fence = {id(item) for item in items if not is_generator(item)}  # items may refer to each other
+    seen: set[int] = set()
+    for item in items:
+        for generator in generators_in(item, into_libraries, fence):
+            if is_repeated or id(generator) in seen:
+                yield generator
+            seen.add(id(generator))
+
+
+class Guard:
+    """For an iterator, whose generators come too late to be given a stream for each iteration."""
+
+    def __init__(
+        self, label: str, capture: Capture | None = None, is_repeated: bool = False
+    ) -> None:
+        self.label = label
+        self.captured = {id(found): found for _, found in capture.generators} if capture else {}
+        self.to_search = _ITEMS_SEARCHED if capture else 0
+        self._names = {"__call__", *(capture.names if capture else ())}
+        self._is_repeated = is_repeated  # each item goes to several iterations
+        self._latest: dict[int, tuple[int, Any]] = {}
+
+    def note(self, generator: Any, item_number: int) -> None:
+        if id(generator) in self.captured or global_generator_module(generator):
+            return
+        if self._is_repeated or self._latest.get(id(generator), (item_number,))[0] != item_number:
+            raise CaptureError(
+                f"{self.label} gives one random generator to several iterations, so workers would "
+                "repeat its draws. Use it in the body directly, loop over a list, or pass "
+                "rng.spawn(n)."
+            )
+        self._latest[id(generator)] = item_number, generator
+        if len(self._latest) > _REMEMBERED:
+            del self._latest[next(iter(self._latest))]
+
+    def behind_code_of(self, item: Any) -> Iterator[Any]:
+        """Those that an item's functions reach, or the methods of it that the body names."""
+        self.to_search -= 1
+        if type(item) in ATOMS:
+            return
+        # The search keeps one way to each object, so the named members go first.
+        classes = [cls for cls in type(item).__mro__ if is_users_module(cls.__module__)]
+        named = [pair for cls in classes for pair in vars(cls).items() if pair[0] in self._names]
+        for reach, generator in Capture([*named, ("", item)]).generators:
+            if not reach.library_depth and self._names.issuperset(reach.through):
+                yield generator
