@@ -239,6 +239,16 @@ def test_threads_copy_a_result_only_if_it_is_their_own_buffer():
     assert list(map(id, results)) == list(map(id, records))
 
 
+def test_a_buffer_that_first_comes_after_many_numbers():
+    buffer = np.zeros(2)
+
+    def body(i):
+        return 0 if i < 20_000 else np.multiply([1, 1], i, out=buffer)
+
+    total = foreach(range(21_000)).combine("+").do(body)
+    assert total.tolist() == [sum(range(20_000, 21_000))] * 2
+
+
 def test_a_list_in_reuse_is_added_and_streamed_as_it_was(backend):
     def body(i, buffer):
         buffer[:] = [i]

@@ -5,9 +5,11 @@ import datetime
 import io
 import itertools as it
 import os
+import sqlite3
 import time
 import zlib
 from collections import namedtuple
+from contextlib import closing
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -317,6 +319,14 @@ def test_items_that_an_inner_level_refills(where):
     ]:
         loop = foreach(n=XS).combine("c").foreach(item=inner)
         assert loop.dopar(body, backend=where, workers=2) == XS
+
+
+def test_threads_take_items_that_can_neither_change_nor_be_copied(tmp_path):
+    (tmp_path / "é").touch()
+    with closing(sqlite3.connect(":memory:")) as database, os.scandir(tmp_path) as entries:
+        database.row_factory = sqlite3.Row
+        loop = foreach(database.execute("select 1 as n"), entries)
+        assert loop.dopar(lambda row, entry: entry.name * row["n"], backend="threads") == ["é"]
 
 
 def test_threads_get_the_very_items_that_an_inner_level_looks_up():

@@ -117,8 +117,10 @@ class Shipment:
     def unpack_report(
         self, worker: int, start: int, stop: int, parcel: Parcel, packing: float = 0.0
     ) -> Event:
+        job = self._work.job
+        may_keep_few = job.is_bounded and job.rule is None
         try:
-            pieces, last, seconds, loading = unpack(parcel, self.ledger)
+            pieces, last, seconds, loading = unpack(parcel, self.ledger, apart=may_keep_few)
         except Exception as error:
             failure = TransferError(
                 f"A result from {name_range(start, stop)} was pickled by the worker, but cannot be "

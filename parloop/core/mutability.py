@@ -1,6 +1,7 @@
 """Which values stay as they are while more iterations run."""
 
 import enum
+import os
 import sys
 import weakref
 from collections import Counter
@@ -18,6 +19,9 @@ _UNCHANGING: Final = {
     "datetime": ("date", "datetime", "time", "timedelta"),
     "decimal": ("Decimal",),
     "fractions": ("Fraction",),
+    "re": ("Match", "Pattern"),
+    "sqlite3": ("Row",),
+    os.name: ("DirEntry",),
     "uuid": ("UUID",),
     "pandas": ("Timestamp", "Timedelta", "Period", "Interval", "NaTType", "NAType"),
 }

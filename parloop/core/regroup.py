@@ -70,6 +70,9 @@ class Regrouper:
         self._pieces: list[Piece] = []
         self._sealed = 0  # so many leading pieces take no part in further merges
 
+    def __len__(self) -> int:
+        return len(self._pieces)
+
     def add(self, start: int, values: list[Any]) -> None:
         for kind, run in self._rule.runs(values) if self._rule else [(RESULTS, values)]:
             if kind is RESULTS:

@@ -6,17 +6,24 @@ from itertools import chain
 from typing import Any
 
 from parloop.core.accumulators import Accumulator, AsList
+from parloop.core.combiners import AS_LIST
 from parloop.core.errors import warn
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import FAILED, RESULTS, Piece
 from parloop.core.values import MISSING, name_iteration
 from parloop.engine.labels import Labels
 from parloop.engine.ordering import AsFinished, InOrder, ItemsAsFinished, Ordering
-from parloop.engine.plan import Plan
+from parloop.engine.plan import Level, Plan
 from parloop.engine.record import Failure, Run
 from parloop.engine.rows import Marks
 
 RowsOf = Callable[[int, int], Iterable[Any]]
+
+
+def _passes_all_on(level: Level) -> bool:
+    """A function of the user's may make a small result of many large ones."""
+    is_builtin = level.combiner is AS_LIST or level.combiner.name is not None
+    return level.combiner.keeps_results and is_builtin and level.final is None
 
 
 class _Outbox(Accumulator):
@@ -56,7 +63,8 @@ class Collector:
             self._ordering = InOrder(marks)
         else:
             self._ordering = AsFinished(marks) if len(levels) == 1 else ItemsAsFinished(marks)
-        self.keeps_results = not is_streamed and all(lv.combiner.keeps_results for lv in levels)
+        keeps_all = levels[0].combiner.keeps_results and all(map(_passes_all_on, levels[1:]))
+        self.keeps_results = keeps_all and not is_streamed
         self._unfolded: deque[Piece] = deque()
         self._unfolded_count = 0
         self._is_flat_list = (

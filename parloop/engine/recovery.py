@@ -54,6 +54,7 @@ class Recovery:
             return self._after_timeout(chunk, alone, again, is_culprit=overdue == culprit)
         if culprit not in self._killers and not self._never_twice:
             self._killers.add(culprit)
+            alone.is_suspect = True
             return Verdict([alone, *again], None, _rerun(lost.cause, chunk.start, culprit + 1))
         outcome = ".retries(0) forbids another try" if self._never_twice else "did so twice"
         error = WorkerLost(

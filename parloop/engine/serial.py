@@ -12,12 +12,14 @@ from parloop.core.messages import FAILED, RESULTS, Chunk
 from parloop.core.mutability import can_wait, while_results_can_wait
 from parloop.core.values import ATOMS
 from parloop.engine.state import State
-from parloop.workers.innermost import run_unwatched, run_watched
+from parloop.transport.tracebacks import release_variables
+from parloop.workers.innermost import run_unwatched, run_watched, until_slow
 from parloop.workers.job import Call
 from parloop.workers.random_streams import SavedStates
 
 _SLICE_SECONDS: Final = 0.001
 _LONGEST_SLICE: Final = 4096
+_ROWS_PER_LOOK: Final = 64
 
 
 class Serial:
@@ -28,7 +30,10 @@ class Serial:
         self._call: Call | None = None
         self._position = 0
         self._size = 1
-        self._folds_objects = False
+        self._pace = 0.0
+        self._folds_objects = state.job.is_bounded and state.job.keeps_state
+        # A list holds on to its results in the plain loop too.
+        self._lists = state.plan.levels[-1].combiner.keeps_results and not self._folds_objects
         streams = state.job.streams
         self._generators = [generator for generator, _ in streams.generators()] if streams else None
         # Inputs that draw from a generator must not find it in the middle of an iteration's stream.
@@ -52,32 +57,34 @@ class Serial:
         stops: list[None] = []
         if self._folds_objects and size > 1:
             rows = while_results_can_wait(rows, results, lambda: stops.append(None))
+        elif state.job.is_bounded:
+            rows = until_slow(rows, size, _ROWS_PER_LOOK, self._pace, lambda: stops.append(None))
         began = perf_counter()
         try:
             failure = self._run(rows, results)
         finally:
             seconds = perf_counter() - began
+            self._pace = seconds / (len(results) or 1)
             stop = self._position = start + len(results)
-            may_batch = state.collector.keeps_results or (bool(results) and can_wait(results))
+            may_batch = self._lists or (bool(results) and can_wait(results))
             if results:
-                self._folds_objects |= not (
-                    state.collector.keeps_results or type(results[-1]) in ATOMS
-                )
+                self._folds_objects |= not (self._lists or type(results[-1]) in ATOMS)
                 state.accept([(start, stop, RESULTS, results)], lambda *_: seen)
                 state.run.note_spell(0, seconds, 0.0)
         if failure:
             error, row = failure
             if isinstance(error, KeyboardInterrupt):
                 raise error
+            if state.plan.errors == "remove" and state.run.failures:  # the first is for debugging
+                release_variables(error)
             self._position += 1
             state.accept([(stop, stop + 1, FAILED, error)], lambda *_: [row])
         state.collector.combine()
         if state.collector.first_failure:
             raise state.collector.first_failure.exception
         if may_batch and not self._one_by_one:
-            self._size = (
-                int(min(size * _SLICE_SECONDS / (seconds + 1e-7), 4 * size, _LONGEST_SLICE)) or 1
-            )
+            fits = _SLICE_SECONDS / (self._pace + 1e-9)
+            self._size = int(min(fits, 4 * size, _LONGEST_SLICE)) or 1
         else:
             self._size = 1
         return bool(failure or stops) or len(results) == size

@@ -60,8 +60,10 @@ class State:
         self.checkpoint: Checkpoint | None = None
         self._before_keys: SavedStates | None = None
         rule = None if plan.is_labeled or plan.checkpoint else plan.levels[-1].combiner.rule
-        keeps_state = bool(plan.setup) or changes.are_made or "worker" in self.capture.names
         is_bounded = not self.collector.keeps_results
+        if backend.shares_memory and is_bounded:
+            changes = Changes(are_made=bool(Writes(body, self.capture).found))
+        keeps_state = bool(plan.setup) or changes.are_made or "worker" in self.capture.names
         detacher = None
         if type(rule) is Associative:  # its tree holds results, and any may be a left operand
             detacher = Detacher(Writes(body, self.capture).buffers(), changes_first(rule.function))

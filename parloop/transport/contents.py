@@ -1,9 +1,10 @@
 """What a value holds, by a bounded sample that runs none of its code."""
 
+import sys
 from collections import deque
 from collections.abc import Container, Iterable
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import islice, repeat
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
@@ -50,6 +51,17 @@ def sampled_contents(items: Any, into_libraries: bool = False) -> Iterable[Any]:
     for number, item in enumerate(samples):
         most = _MOST_PARTS if number in (0, len(samples) - 1) else _PARTS_OF_A_SAMPLE
         yield from contents_of(item, into_libraries, most=most)
+
+
+def size_of(value: Any) -> int:
+    """Roughly, in bytes."""
+    if type(value) in ATOMS:
+        return sys.getsizeof(value)
+    holders = contents_of(value, into_libraries=True)
+    atoms = [part for holder in holders for part in _parts(holder, True) if type(part) in ATOMS]
+    arrays = [part for part in holders if is_instance(part, "numpy", "ndarray")]
+    views = sum(array.nbytes for array in arrays if array.base is not None)
+    return views + sum(map(sys.getsizeof, holders + atoms, repeat(0)))
 
 
 def members_of(value: Any) -> dict[str, Any]:

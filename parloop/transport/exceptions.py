@@ -7,13 +7,11 @@ an ``__init__`` of their own, and gives up altogether over a single attribute su
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import filterfalse
-from types import CodeType, MemberDescriptorType, TracebackType
+from types import MemberDescriptorType
 from typing import Any, Final
 
-from parloop.core.errors import from_users_frame
-from parloop.transport.definitions import Lazy
+from parloop.transport.tracebacks import places_in, traceback_of
 
-_Frame = tuple[str, str, int, int, str]  # file, function, its first line, the line, and module
 _CHAIN: Final = ("__cause__", "__context__", "__suppress_context__")
 
 
@@ -30,11 +28,7 @@ class Unsendable:
         return self._str
 
 
-def reduce_exception(
-    error: BaseException, can_travel: Callable[[Any], bool], tracebacks: dict[Any, Lazy] | None
-) -> tuple[Any, ...]:
-    """With ``tracebacks`` to fill, failures from one place share one, which is rebuilt once."""
-
+def reduce_exception(error: BaseException, can_travel: Callable[[Any], bool]) -> tuple[Any, ...]:
     def safe(value: Any) -> Any:
         return value if isinstance(value, BaseException) or can_travel(value) else Unsendable(value)
 
@@ -53,10 +47,7 @@ def reduce_exception(
     attributes = {name: safe(value) for name, value in attributes.items()}
     if error.__cause__ is not None or error.__context__ is not None or error.__suppress_context__:
         attributes |= {name: getattr(error, name) for name in _CHAIN}
-    frames = _frames(error.__traceback__)
-    state = [attributes, frames]
-    if tracebacks is not None:
-        state[1] = tracebacks.setdefault(tuple(frames), Lazy(_traceback, frames))
+    state = [attributes, places_in(error.__traceback__)]
     return _new_exception, (cls, base, arguments), state, None, None, _fill_exception
 
 
@@ -78,24 +69,6 @@ def _is_builtin_exception(cls: type) -> bool:
     return issubclass(cls, BaseException) and getattr(builtins, cls.__name__, None) is cls
 
 
-def _frames(traceback: TracebackType | None) -> list[_Frame]:
-    frames = []
-    traceback = from_users_frame(traceback)
-    while traceback:
-        code, module = traceback.tb_frame.f_code, traceback.tb_frame.f_globals.get("__name__")
-        frames.append(
-            (
-                code.co_filename,
-                code.co_name,
-                code.co_firstlineno,
-                traceback.tb_lineno or code.co_firstlineno,
-                str(module),
-            )
-        )
-        traceback = traceback.tb_next
-    return frames
-
-
 def _new_exception(cls: Any, base: Any, arguments: tuple[Any, ...]) -> Any:
     try:
         error = base.__new__(cls, *arguments)
@@ -106,37 +79,10 @@ def _new_exception(cls: Any, base: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 def _fill_exception(error: BaseException, state: list[Any]) -> None:
-    attributes, frames = state
+    attributes, places = state
     for name, value in attributes.items():
         try:
             object.__setattr__(error, name, value)  # a frozen dataclass refuses setattr
         except AttributeError:
             vars(error)[name] = value
-    error.with_traceback(_traceback(frames) if type(frames) is list else frames)
-
-
-def _traceback(frames: list[_Frame]) -> TracebackType | None:
-    """Real frames are needed, so run a stand-in for each that claims its file, name and line."""
-    traceback = None
-    for filename, name, first, line, module in reversed(frames):
-        code = _stand_in(max(line - first, 0)).replace(
-            co_filename=filename, co_name=name, co_firstlineno=first
-        )
-        try:
-            exec(code, {"__name__": module, "__file__": filename})
-        except LookupError as raised:
-            assert raised.__traceback__
-            if own := raised.__traceback__.tb_next:
-                own.tb_next, traceback = traceback, own
-    return traceback
-
-
-@lru_cache(maxsize=256)
-def _stand_in(lines_before: int) -> CodeType:
-    """It has no columns. tblib's has, and Python then underlines the wrong words of the line."""
-    import ast
-
-    tree = ast.parse("\n" * lines_before + "raise LookupError")
-    for node in ast.walk(tree):
-        vars(node).update(col_offset=-1, end_col_offset=-1)
-    return compile(tree, "", "exec")
+    error.with_traceback(traceback_of(places))

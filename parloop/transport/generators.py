@@ -34,7 +34,7 @@ def generators_in(value: Any, into_libraries: bool, fence: Container[int] = ()) 
 
 def global_generator(module: str) -> Any:
     """The generator that the module's functions are methods of."""
-    return import_module(module).shuffle.__self__
+    return (sys.modules.get(module) or import_module(module)).shuffle.__self__
 
 
 def global_generator_module(value: Any) -> str | None:

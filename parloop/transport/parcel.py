@@ -16,6 +16,7 @@ CAN_PASS_FILES: Final = os.name == "posix"
 MOST_FILES: Final = 250  # Linux passes 253 descriptors at a time
 LARGE_BUFFER: Final = 128 << 10
 _LARGE_PICKLE: Final = 4 << 20
+_SENT_ALONE: Final = 2 << 20  # a worker reports as soon as it holds this much
 _ALIGNMENT: Final = 64
 _MOST_MAPPINGS: Final = 15_000  # Linux allows a process 65,530 regions, and each may take three
 
@@ -72,8 +73,8 @@ class Parcel:
     def size(self) -> int:
         return len(self.data) + sum(self.sizes) + self.borrowed
 
-    def open(self) -> tuple[bytes | memoryview, list[memoryview]]:
-        """The pickle and its buffers."""
+    def open(self, apart: bool = False) -> tuple[bytes | memoryview, list[memoryview]]:
+        """The pickle and its buffers. Unless they are ``apart``, any one keeps all in memory."""
         if not self.sizes:
             return self.data, []
         offsets = _offsets(self.sizes)
@@ -81,6 +82,8 @@ class Parcel:
         if len(libc.mappings) > _MOST_MAPPINGS:
             memory = memoryview(bytearray(memory))
         buffers = [memory[offset : offset + size] for offset, size in zip(offsets, self.sizes)]
+        if apart and len(buffers) > 1:
+            buffers = [memoryview(bytearray(b)) if len(b) < _SENT_ALONE else b for b in buffers]
         return self.data or buffers.pop(), buffers
 
 

@@ -26,6 +26,7 @@ from parloop.transport.shared import mapping_under
 
 GROUP_OF_GROUPBY: Final = type(next(groupby([0]))[1])
 CACHED_FUNCTION: Final = type(functools.cache(len))
+_MEDIUM_BUFFER: Final = 16 << 10
 
 
 class To(enum.Enum):
@@ -37,10 +38,15 @@ class To(enum.Enum):
 
 def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parcel:
     buffers: list[memoryview] = []
+    gathered = 0
 
     def stays_in_stream(buffer: pickle.PickleBuffer) -> bool:
+        nonlocal gathered
         view = buffer.raw()
-        if in_one_piece or view.nbytes < LARGE_BUFFER or not CAN_PASS_FILES:
+        if in_one_piece or view.nbytes < _MEDIUM_BUFFER or not CAN_PASS_FILES:
+            return True
+        gathered += view.nbytes  # a file is not worth making for less
+        if gathered < LARGE_BUFFER:
             return True
         buffers.append(view)
         return False
@@ -57,8 +63,8 @@ def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parc
     return parcel
 
 
-def unpack(parcel: Parcel, ledger: Ledger) -> Any:
-    data, buffers = parcel.open()
+def unpack(parcel: Parcel, ledger: Ledger, apart: bool = False) -> Any:
+    data, buffers = parcel.open(apart)
     outer = loading.ledger, loading.files  # unpickling runs users' code, which may run a loop
     loading.ledger, loading.files = ledger, parcel.files
     try:
@@ -96,7 +102,6 @@ class _Pickler(pickle.Pickler):
         self.defined: list[Any] = []
         self.files: list[File] = []
         self.labels: dict[Any, Any] = {}
-        self.tracebacks: dict[Any, Any] | None = {} if to is To.CALLER else None
 
     def reducer_override(self, value: Any) -> Any:
         """Called for all but the built-in scalars and containers."""
@@ -154,7 +159,7 @@ class _Pickler(pickle.Pickler):
         return NotImplemented if by_name else definitions.reduce_cached(function)
 
     def reduce_exception(self, error: BaseException) -> Any:
-        return reduce_exception(error, self.can_travel, self.tracebacks)
+        return reduce_exception(error, self.can_travel)
 
     def can_travel(self, value: Any) -> bool:
         if type(value) in ATOMS or (type(value) is tuple and ATOMS.issuperset(map(type, value))):

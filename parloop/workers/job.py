@@ -91,10 +91,8 @@ class Job(NamedTuple):
         """Without those inside a value that have their streams already."""
         seeded = {id(source) for source, _ in self.streams.captured} if self.streams else ()
         inside = [found for value in values for found in generators_in(value, into_libraries=True)]
-        return [
-            *filter(is_generator, values),
-            *(g for g in inside if id(source_of(g)) not in seeded),
-        ]
+        unseeded = [generator for generator in inside if id(source_of(generator)) not in seeded]
+        return [*filter(is_generator, values), *unseeded]
 
 
 def timeout_error(seconds: float) -> TimeoutError:

@@ -11,7 +11,6 @@ from parloop.core.interrupts import uninterruptible
 from parloop.core.values import ATOMS
 from parloop.workers.ticker import Ticker
 
-# What is held dies with a crashing worker. Its replacement starts with a full allowance.
 _AT_ONCE: Final = 200
 _PER_SECOND: Final = 1000
 _MOST_HELD: Final = 512
@@ -20,6 +19,7 @@ _LONGEST_HELD: Final = 4096
 
 class OutputQueue:
     def __init__(self, send: Callable[[str, Any], None]) -> None:
+        self.may_hold = False
         self._send = send
         self._held: list[tuple[str, Any]] = []
         self._lock = threading.RLock()
@@ -29,7 +29,7 @@ class OutputQueue:
     @uninterruptible
     def put(self, kind: str, content: Any) -> None:
         with self._lock:
-            if _can_be_held(kind, content) and (self._held or self._is_flooded()):
+            if self.may_hold and self._is_flooded() and _can_be_held(kind, content):
                 if not self._held:
                     self._ticker.start(self.flush)
                 self._held.append((kind, content))
@@ -48,8 +48,7 @@ class OutputQueue:
                 self._send("batch", [(kind, [item for _, item in run]) for kind, run in runs])
 
     def _is_flooded(self) -> bool:
-        now = monotonic()
-        if self._paid_until > now + _AT_ONCE / _PER_SECOND:
+        if self._held or self._paid_until > (now := monotonic()) + _AT_ONCE / _PER_SECOND:
             return True
         self._paid_until = max(self._paid_until, now) + 1 / _PER_SECOND
         return False

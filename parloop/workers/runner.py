@@ -10,8 +10,7 @@ thread uses up the slice's iterator, so that the slice ends there, and publishes
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
 from typing import Any, Final
 
@@ -22,7 +21,14 @@ from parloop.core.messages import BETWEEN, FAILED, RESULTS, Chunk, Piece
 from parloop.core.mutability import can_wait, while_results_can_wait
 from parloop.core.regroup import Regrouper
 from parloop.core.values import ATOMS
-from parloop.workers.innermost import run_unwatched, run_watched
+from parloop.transport.tracebacks import release_variables
+from parloop.workers.innermost import (
+    LARGE_RESULT_SECONDS,
+    SLOWDOWN,
+    run_unwatched,
+    run_watched,
+    until_slow,
+)
 from parloop.workers.job import Call, Job
 from parloop.workers.ticker import Ticker
 
@@ -36,8 +42,6 @@ _REPORT_SECONDS_WHEN_AWAITED: Final = 0.02
 _FIRST_REPORT_SECONDS: Final = 0.002  # it tells both sides how large the results are
 _ROWS_PER_LOOK: Final = 8
 _FEW_ROWS: Final = 8  # not worth starting the ticker's thread for
-_SLOWDOWN: Final = 10
-_LARGE_RESULT_SECONDS: Final = 50e-6  # nothing large is made in less
 _REPORT_BYTES: Final = 2 << 20
 _REPORT_RESULTS: Final = 1 << 14  # so many are still in the processor's cache
 _BOUNDED_CHUNK_BYTES: Final = 16 << 20
@@ -77,7 +81,8 @@ class Runner:
         self._is_quick = False
         self._unwatched: Iterator[Any] | None = None
         self._bytes_per_result = 0.0
-        self._has_reported = False
+        self._bytes_per_piece: float = _REPORT_BYTES
+        self._is_unreduced = False  # in spite of the rule, the results are kept as they are
         self._failed_at: int | None = None
 
     def run(self, chunk: Chunk) -> None:
@@ -108,13 +113,14 @@ class Runner:
             self._ticker.start(self._tick)
         is_watched = not self._is_quick or stop - start <= _FEW_ROWS or self._chunk.is_suspect
         # The ticker must be able to use up the rows in one step, so no Python code may make them.
-        rows = iter(self._chunk.rows(start, stop, at_once=not is_watched))
+        own_rows = iter(self._chunk.rows(start, stop, at_once=not is_watched))
+        rows: Iterable[Any] = own_rows
         width, results = job.binding.width, self._results
         self._board.flags[PAUSE] = 0
         if not is_watched:
-            self._unwatched, cells[REACHED] = rows, stop
-        if self._minds_size and stop - start > _ROWS_PER_LOOK:
-            rows = chain.from_iterable(self._until_slow(rows, stop - start))
+            self._unwatched, cells[REACHED] = own_rows, stop
+        if self._minds_size:
+            rows = until_slow(rows, stop - start, _ROWS_PER_LOOK, self._pace, self._note_slowdown)
         if self._folds_objects and stop - start > 1:
             rows = while_results_can_wait(rows, results, self._pause)
         is_long = self._pace * step > _SLICE_SECONDS / 4 and not job.starts_alone
@@ -137,11 +143,13 @@ class Runner:
         cells[REACHED] = self._position + len(self._results) + (failure is not None)
         cells[POSITION] = BETWEEN
         is_object = bool(job.rule and results) and _is_mutable(results[-1])
+        is_number = bool(results) and type(results[-1]) in (int, float)
         self._folds_objects |= is_object
         one_by_one = bool(is_object or (self._may_refill and results)) and not can_wait(results)
         self._results = []
         self._gather(results)
-        self._is_refilling = self._may_refill and one_by_one and self._regrouper.ends_with_results
+        self._is_unreduced = not is_number and self._regrouper.ends_with_results
+        self._is_refilling = self._may_refill and one_by_one and self._is_unreduced
         if failure:
             self._fail(failure[0])
         elif self._position < stop and not cells[1]:
@@ -153,7 +161,7 @@ class Runner:
         pace = (seconds + 1e-7) / (count or 1)
         is_guarded = self._job.needs_position or self._folds_objects
         self._is_quick = pace < _UNWATCHED_SECONDS and _HAS_GIL and not is_guarded
-        if self._minds_size and pace > max(_SLOWDOWN * self._pace, _LARGE_RESULT_SECONDS):
+        if self._minds_size and pace > max(SLOWDOWN * self._pace, LARGE_RESULT_SECONDS):
             self._has_slowed = True
         self._pace = pace
         fits = min(
@@ -167,16 +175,8 @@ class Runner:
     def _pause(self) -> None:
         self._board.flags[PAUSE] = 1
 
-    def _until_slow(self, rows: Iterator[Any], count: int) -> Iterator[Iterator[Any]]:
-        """Results cannot suddenly become large without taking time, so time bounds their bytes."""
-        allowance = max(_SLOWDOWN * _ROWS_PER_LOOK * self._pace, 5 * _LARGE_RESULT_SECONDS)
-        now = perf_counter()
-        for _ in range(0, count, _ROWS_PER_LOOK):
-            earlier, now = now, perf_counter()
-            if now - earlier > allowance:
-                self._board.flags[PAUSE] = self._has_slowed = True
-                return
-            yield islice(rows, _ROWS_PER_LOOK)
+    def _note_slowdown(self) -> None:
+        self._board.flags[PAUSE] = self._has_slowed = True
 
     def _gather(self, values: list[Any]) -> None:
         start, stop = self._position, self._position + len(values)
@@ -206,22 +206,23 @@ class Runner:
         self._position += 1
         if self._job.stops_at_failure or not isinstance(error, Exception):
             self._failed_at = index
+        else:
+            release_variables(error)
 
     def _is_report_due(self, slice_seconds: float) -> bool:
         """Looks one slice ahead, so that no result waits behind a slow iteration."""
         held = self._position - self._reported
-        if (
-            not held
-            or self._never_twice
-            or self._has_slowed
-            or self._is_refilling
-            or held * self._bytes_per_result > _REPORT_BYTES
-        ):
+        # One run of a tree has few loose ends. Inner loops, failures and other shapes start more.
+        totals = max(len(self._regrouper) - 2 * held.bit_length(), 0) if self._job.rule else 0
+        size = held * self._bytes_per_result + totals * self._bytes_per_piece
+        if not held or self._never_twice or self._has_slowed or self._is_refilling:
             return held > 0
+        if size > _REPORT_BYTES:
+            return True
         waited = perf_counter() + slice_seconds - self._reported_at
         if self._job.rule is None and held >= _REPORT_RESULTS:
             return True
-        is_first = self._job.rule is None and not self._has_reported
+        is_first = not self._bytes_per_result and (self._job.rule is None or self._is_unreduced)
         return waited > (_FIRST_REPORT_SECONDS if is_first else self._interval)
 
     def _report(self, last: bool) -> None:
@@ -231,10 +232,10 @@ class Runner:
         as_they_are = sum(stop - start for start, stop, kind, _ in pieces if kind is RESULTS)
         if count:
             self._bytes_per_result = size / count if 2 * as_they_are >= count else 0.0
+            self._bytes_per_piece = size / (len(pieces) or 1)
         if self._has_slowed:  # then the last few results may be all of the size
             self._bytes_per_result, self._has_slowed, self._step = size / _ROWS_PER_LOOK, False, 1
         self._sent += size
-        self._has_reported = True
         self._reported, self._reported_at, self._seconds = self._position, perf_counter(), 0.0
 
     def _tick(self) -> None:

@@ -114,7 +114,10 @@ class Server:
         began = perf_counter()
         contents = unpack(parcel, self.ledger) if parcel.size else None
         self._loading = perf_counter() - began
-        self._runner.run(Chunk.received(start, stop, contents, self.tables))
+        chunk = Chunk.received(start, stop, contents, self.tables)
+        # What is held dies with the worker, and these iterations might not run again.
+        self._output.may_hold = not (chunk.is_suspect or self.job.retries or self.job.timeout)
+        self._runner.run(chunk)
 
     @uninterruptible
     def send(

@@ -386,6 +386,14 @@ def test_many_small_numpy_values_arrive_as_they_were(kind, backend):
         assert not any(map(np.shares_memory, results, results[1:]))
 
 
+@pytest.mark.parametrize("length", [2047, 2048, 5001])
+def test_many_medium_arrays_go_both_ways_writable_and_apart(backend, length):
+    arrays = foreach(np.full(length, n) for n in range(300)).dopar(lambda x: np.negative(x, out=x))
+    for array in arrays:
+        array *= 2
+    assert np.array_equal(arrays, np.arange(0, -600, -2).repeat(length).reshape(300, -1))
+
+
 def test_small_views_of_a_shared_array_are_still_written_through(backend):
     out = shared(shape=(500, 2))
     foreach(list(out), range(500)).dopar(lambda row, i: row.fill(i))

@@ -73,6 +73,65 @@ def test_streaming_large_results_that_follow_small_ones(backend, script, scale, 
     assert megabytes < 300
 
 
+@pytest.mark.parametrize(
+    ("loop", "result"),
+    [
+        ("times(3000)", "pd.Series(np.ones(50_000))"),
+        ("times(1500).combine('+').foreach(j=range(2))", "np.ones(50_000)"),
+        ("foreach(j=range(6000)).errors('remove')", "np.ones(50_000) * (1 // (_['j'] % 2))"),
+    ],
+)
+def test_a_worker_holds_few_results_that_it_cannot_add_up(backend, script, loop, result):
+    source = f"""
+        import tracemalloc, numpy as np, pandas as pd
+        from parloop import foreach, times
+        def body(**_):
+            tracemalloc.is_tracing() or tracemalloc.start()
+            assert tracemalloc.get_traced_memory()[0] < 30e6
+            return {result}
+        print({loop}.combine("+").dopar(body)[0])
+    """
+    assert script(source, backend=backend) == "3000.0"
+
+
+@pytest.mark.parametrize("where", ["sequential", "auto", "threads"])
+@pytest.mark.parametrize(
+    "run",
+    [
+        'foreach(range(500)).errors("remove").dopar(lambda n: odd(2 * n))',
+        'foreach(range(1000)).errors("remove").combine("+").dopar(odd)',
+        "foreach(range(100)).foreach(range(5)).final(len).dopar(lambda *_: large())",
+        "foreach(range(-50_000, 500)).combine(lambda a, b: b).dopar(lambda n: n < 0 or large())",
+        'sum(1 for _ in times(500).stream(lambda: {"image": large()}))',
+    ],
+)
+def test_a_gigabyte_that_the_plain_loop_would_let_go(script, where, run):
+    source = f"""
+        import numpy as np
+        from parloop import foreach, times
+        def large():
+            return np.ones(250_000)
+        def odd(n):
+            array = large()
+            return array if n % 2 else int("even")
+        {run}
+    """
+    assert int(script(source + PEAK, backend=where)) < 400
+
+
+@pytest.mark.parametrize("length", [4000, 20_000])
+def test_results_kept_from_a_stream_do_not_keep_their_neighbours(backend, length):
+    def mapped_bytes():
+        maps = psutil.Process().memory_maps()
+        return sum(found.size for found in maps if "memfd:parloop" in found.path)
+
+    before = mapped_bytes()
+    results = foreach(range(2000)).stream(lambda n: np.full(length, n))
+    kept = [array for array in results if array[0] % 50 == 0]
+    assert [array[-1] for array in kept] == list(range(0, 2000, 50))
+    assert mapped_bytes() - before < 2 * sum(array.nbytes for array in kept)
+
+
 def test_many_large_results_with_few_descriptors(backend, script, scale):
     count = scale(1000, 10_000)
     source = f"""

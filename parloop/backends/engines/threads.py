@@ -2,7 +2,6 @@
 
 import contextvars
 import pickle
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -12,7 +11,8 @@ from typing import Any
 from parloop.backends.contract import Backend, Session, Work
 from parloop.backends.engines.futures import FutureSession
 from parloop.core.errors import BackendError
-from parloop.core.messages import Chunk, Event, Fatal, Piece, Report
+from parloop.core.messages import RESULTS, Chunk, Event, Fatal, Piece, Report
+from parloop.transport.contents import size_of
 from parloop.transport.generators import GLOBAL_GENERATOR_MODULES, global_generator
 from parloop.workers import identity
 from parloop.workers.random_streams import forget_iteration, state_of
@@ -78,7 +78,7 @@ class ThreadSession(FutureSession):
         reports = []
 
         def send(start: int, stop: int, pieces: list[Piece], last: bool, seconds: float) -> int:
-            size = sum(_size_of(piece[3]) for piece in pieces)
+            size = sum(map(_size_of, pieces))
             reports.append(Report(worker, stop, pieces, last, seconds, size=size))
             return size
 
@@ -98,12 +98,10 @@ class ThreadSession(FutureSession):
             found[0].end()
 
 
-def _size_of(results: Any) -> int:
+def _size_of(piece: Piece) -> int:
     """A guess from one result, which is enough to keep large ones from piling up."""
-    if type(results) is not list or not results:
-        return 0
-    size = getattr(results[-1], "nbytes", None)
-    return len(results) * (size if isinstance(size, int) else sys.getsizeof(results[-1]))
+    _, _, kind, value = piece
+    return len(value) * size_of(value[-1]) if kind is RESULTS and value else size_of(value)
 
 
 def _global_states() -> bytes:
