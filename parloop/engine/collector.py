@@ -1,7 +1,7 @@
 """From outcomes to the loop's value: the error policy, labels and each level's combiner."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 from typing import Any
 
@@ -106,7 +106,7 @@ class Collector:
             self._add(piece)
         self._pass_up()
 
-    def held(self) -> Iterable[Piece]:
+    def held(self) -> Collection[Piece]:
         return self._ordering.held()
 
     def outbox(self) -> deque[Any]:

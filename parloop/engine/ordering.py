@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from operator import attrgetter
 
 from parloop.core.messages import Piece
@@ -24,7 +24,7 @@ class Ordering(ABC):
     def release(self) -> Iterator[Step]: ...
 
     @abstractmethod
-    def held(self) -> Iterable[Piece]: ...
+    def held(self) -> Collection[Piece]: ...
 
 
 class InOrder(Ordering):
@@ -44,7 +44,7 @@ class InOrder(Ordering):
         while self._marks and self._marks[0][0] <= self._next:
             yield self._marks.popleft()[1]
 
-    def held(self) -> Iterable[Piece]:
+    def held(self) -> Collection[Piece]:
         return self._pieces.values()
 
 
@@ -63,7 +63,7 @@ class AsFinished(Ordering):
             yield self._pieces[0]
             self._pieces.popleft()
 
-    def held(self) -> Iterable[Piece]:
+    def held(self) -> Collection[Piece]:
         return self._pieces
 
 
@@ -102,7 +102,7 @@ class ItemsAsFinished(Ordering):
                 waiting.append(item)
         self._items = waiting
 
-    def held(self) -> Iterable[Piece]:
+    def held(self) -> Collection[Piece]:
         return [piece for item in self._items for piece in item.held()]
 
     def _take_marks(self) -> None:

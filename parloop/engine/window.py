@@ -1,6 +1,6 @@
 """How far a loop may run ahead of its combiner or consumer."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Final
 
 from parloop.core.messages import RESULTS, Piece, Report
@@ -26,21 +26,28 @@ class Window:
         self._byte_limit = max(_BYTES, _BYTES_PER_WORKER * workers)
         self._sizes: dict[int, int] = {}  # of each report, under its last piece's end
         self._held = 0
+        self._held_pieces = 0
         self._held_results = 0
         self._held_bytes = 0
 
     def note_report(self, report: Report) -> None:
         if report.pieces:
             self._sizes[report.stop] = report.size
+            self._count(report.pieces)
 
-    def note_held(self, pieces: Iterable[Piece]) -> None:
-        sizes: dict[int, int] = {}
-        self._held = self._held_results = 0
+    def note_held(self, pieces: Collection[Piece]) -> None:
+        """Behind a slow iteration they only pile up, and counting all anew would be quadratic."""
+        if not pieces or len(pieces) != self._held_pieces:
+            self._sizes = {piece[1]: self._sizes.get(piece[1], 0) for piece in pieces}
+            self._held = self._held_pieces = self._held_results = self._held_bytes = 0
+            self._count(pieces)
+
+    def _count(self, pieces: Collection[Piece]) -> None:
+        self._held_pieces += len(pieces)
         for start, stop, kind, _ in pieces:
             self._held += stop - start
             self._held_results += stop - start if kind is RESULTS else 1
-            sizes[stop] = self._sizes.get(stop, 0)
-        self._sizes, self._held_bytes = sizes, sum(sizes.values())
+            self._held_bytes += self._sizes.get(stop, 0)
 
     def room(self, finished: int, running: int) -> int | None:
         """How many more iterations may be handed out, or None for any number."""
