@@ -20,7 +20,7 @@ from parloop.engine.replay import replay
 from parloop.transport.capture import Capture
 from parloop.transport.refusals import Changes, check_captures
 from parloop.transport.sealing import seal_of
-from parloop.transport.writes import Writes, changes_first
+from parloop.transport.writes import Writes
 from parloop.workers.buffers import Detacher
 from parloop.workers.job import Job
 from parloop.workers.random_streams import RandomStreams, SavedStates
@@ -59,17 +59,14 @@ class State:
         self.progress = Progress(plan.progress, self.feed.count, run)
         self.checkpoint: Checkpoint | None = None
         self._before_keys: SavedStates | None = None
-        rule = None if plan.is_labeled or plan.checkpoint else plan.levels[-1].combiner.rule
-        is_bounded = not self.collector.keeps_results
+        rule, is_bounded = plan.levels[-1].combiner.rule, not self.collector.keeps_results
         if backend.shares_memory and is_bounded:
             changes = Changes(are_made=bool(Writes(body, self.capture).found))
         keeps_state = bool(plan.setup) or changes.are_made or "worker" in self.capture.names
-        detacher = None
-        if type(rule) is Associative:  # its tree holds results, and any may be a left operand
-            detacher = Detacher(Writes(body, self.capture).buffers(), changes_first(rule.function))
-            detacher = detacher if keeps_state or any(detacher) else None
-        elif keeps_state and is_bounded and backend.shares_memory and backend != "sequential":
-            detacher = Detacher([])
+        is_threaded = backend.shares_memory and backend != "sequential"
+        detacher = Detacher([]) if keeps_state and is_bounded and is_threaded else None
+        if type(rule) is Associative:
+            detacher = Detacher.for_tree(rule.function, Writes(body, self.capture), keeps_state)
         is_awaited = is_streamed or plan.checkpoint is not None
         self.may_spare_workers = not history.needs_every_worker(plan, self.capture)
         self.history_key = None
@@ -83,11 +80,11 @@ class State:
             streams=None,
             retries=plan.retries,
             timeout=plan.timeout,
-            rule=rule,
+            rule=None if plan.is_labeled or plan.checkpoint else rule,
             stops_at_failure=plan.errors == "stop",
             is_awaited=is_awaited,
             is_bounded=is_bounded,
-            keeps_state=keeps_state and detacher is None,
+            keeps_state=keeps_state,
             detacher=detacher,
             displays="IPython" in sys.modules and _may_display(self.capture),
             is_sealed=self._seal is not None,

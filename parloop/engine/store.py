@@ -1,4 +1,4 @@
-"""The SQLite file behind a checkpoint. docs/checkpoints.md describes its format."""
+"""The SQLite file behind a checkpoint. docs/long-loops.md describes its format."""
 
 import os
 import sqlite3

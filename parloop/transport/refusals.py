@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from parloop.core.errors import CaptureError, warn
 from parloop.transport.capture import Capture
-from parloop.transport.writes import Writes, changed_input
+from parloop.transport.mutators import changed_input
+from parloop.transport.writes import Writes
 
 
 class Changes(NamedTuple):

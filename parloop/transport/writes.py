@@ -1,34 +1,30 @@
 """Finding the captured objects that a body changes, since a worker changes only its own copy."""
 
-import io
 import sys
-from collections import defaultdict, deque
-from collections.abc import MutableMapping, MutableSequence, MutableSet
+from collections import defaultdict
+from collections.abc import MutableMapping
 from functools import partial
-from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any, Final, NamedTuple
 
 from parloop.core.errors import name_in_users_code
-from parloop.core.values import ATOMS, is_frame, is_instance
+from parloop.core.values import ATOMS, is_instance
 from parloop.transport.capture import Capture, defaults_of
 from parloop.transport.contents import members_of
-from parloop.transport.definitions import is_mirrored
 from parloop.transport.effects import HELD_ITEM, ITEM, Call, Constant, Effects, Path, effects
-from parloop.transport.modules import is_users_module, is_users_namespace
+from parloop.transport.modules import is_users_namespace
+from parloop.transport.mutators import (
+    CHANGES_ARGUMENT,
+    CHANGES_CONTAINER,
+    TAKES_FROM_CONTAINER,
+    is_changed_by,
+    is_container,
+    is_spawning,
+    is_users_object,
+)
 from parloop.transport.shared import mapping_under
 
 _MOST_CALLS: Final = 300
-_CHANGES_CONTAINER: Final = frozenset(
-    "append appendleft extend extendleft insert add update subtract clear remove discard sort "
-    "reverse rotate __setitem__ __delitem__ put put_nowait write writelines".split()
-)
-_TAKES_FROM_CONTAINER: Final = frozenset({"pop", "popleft", "popitem", "read", "readline"})
-_CHANGES_ARRAY: Final = frozenset({"fill", "sort", "partition", "put", "resize", "__setitem__"})
-_CHANGES_FRAME: Final = frozenset({"insert", "update", "pop", "__setitem__"})
-_CHANGES_ARGUMENT: Final = frozenset(
-    "shuffle heappush heappop insort copyto fill_diagonal putmask setattr setitem readinto "
-    "recv_into".split()
-)
 _INDEXERS: Final = frozenset({"loc", "iloc", "at", "iat", "flat", "T"})
 
 
@@ -75,9 +71,9 @@ class Writes:
             inner = _Found(label, function.func)
             return self._trace(inner, [*given, *arguments], {**named, **keywords}, is_body)
         if type(function) is BuiltinMethodType:
-            if _is_changed_by(function.__self__, function.__name__):
+            if is_changed_by(function.__self__, function.__name__):
                 self._note(callee._replace(value=function.__self__), "output")
-                return function.__name__ in _CHANGES_CONTAINER
+                return function.__name__ in CHANGES_CONTAINER
             return function is print
         if type(function) is MethodType:
             owner = _Found(label.rpartition(".")[0] or label, function.__self__)
@@ -115,7 +111,7 @@ class Writes:
         for path in found.stores:
             self._trace_store(path, found, scope, returns_nothing)
         for path in found.updates:
-            if (target := scope.resolve(path)) and _is_container(target.value):
+            if (target := scope.resolve(path)) and is_container(target.value):
                 self._note(target, "state")
         if is_body:
             self._trace_returned(found, scope)
@@ -133,10 +129,10 @@ class Writes:
             variable = scope.resolve(path)
             self.found.append(Write(path.name, variable and variable.value, kind))
         elif target := scope.resolve(owner):
-            if is_item and _is_container(target.value):
+            if is_item and is_container(target.value):
                 is_mapping = isinstance(target.value, MutableMapping)
                 self._note(target, kind if is_mapping or not is_cache else "state")
-            elif not is_item and _is_users_object(target.value):
+            elif not is_item and is_users_object(target.value):
                 label = f"{target.label}.{path.steps[-1]}"
                 self.found.append(Write(label, _attribute(target.value, path.steps[-1]), kind))
 
@@ -144,10 +140,10 @@ class Writes:
         arguments = [scope.resolve(argument) for argument in call.arguments]
         keywords = {name: scope.resolve(value) for name, value in call.keywords.items()}
         for out in filter(None, _outputs(call, arguments, keywords)):
-            if _is_container(out.value):
+            if is_container(out.value):
                 self._note(out, "state")
         first = arguments[0] if arguments else None
-        if call.name in _CHANGES_ARGUMENT and first and _is_container(first.value):
+        if call.name in CHANGES_ARGUMENT and first and is_container(first.value):
             self._note(first, "carried" if call.name == "shuffle" else "state")
             return call.name not in ("heappop", "readinto", "recv_into")
         if call.target is None:
@@ -158,17 +154,15 @@ class Writes:
                 is_grouping = bool(call.arguments[1:]) and not isinstance(call.arguments[1], Call)
                 self._note(owner, "state" if is_grouping else "cache")
                 return False
-            if call.name == "partial_fit" or _is_spawning(owner.value, call.name):
+            if call.name == "partial_fit" or is_spawning(owner.value, call.name):
                 self._note(owner, "carried")
-            elif _is_changed_by(owner.value, call.name) or (
-                in_place and _is_container(owner.value)
-            ):
+            elif is_changed_by(owner.value, call.name) or (in_place and is_container(owner.value)):
                 is_output = call.name in ("append", "add", "extend", "put")
                 self._note(owner, "output" if is_output else "state")
-                return call.name not in _TAKES_FROM_CONTAINER
+                return call.name not in TAKES_FROM_CONTAINER
         callee = scope.resolve(call.target)
         if callee is None:
-            return call.name in _CHANGES_CONTAINER or call.name == "print"
+            return call.name in CHANGES_CONTAINER or call.name == "print"
         return self._trace(callee, arguments, keywords)
 
     def _trace_returned(self, found: Effects, scope: "_Scope") -> None:
@@ -190,45 +184,6 @@ class Writes:
             target = target._replace(label=name_in_users_code(target.value))
         if not (is_instance(target.value, "numpy", "ndarray") and mapping_under(target.value)):
             self.found.append(Write(target.label, target.value, kind))
-
-
-def changed_input(body: Any, samples: dict[str, Any]) -> str | None:
-    """A parameter that the body writes to, if it calls nothing for the sake of a side effect."""
-    if type(body) is not FunctionType:
-        return None
-    found = effects(body.__code__)
-    for name, sample in samples.items():
-        path = Path(False, name)
-        is_mapped = is_instance(sample, "numpy", "ndarray") and mapping_under(sample)
-        if is_mapped or not (_is_container(sample) or _is_users_object(sample)):
-            continue
-        calls = [call for call in found.calls if call.target and call.target[:2] == path[:2]]
-        changing = [call for call in calls if _is_changed_by(sample, call.name)]
-        is_written = changing or any(store[:2] == path[:2] for store in found.stores)
-        is_written = is_written or (path in found.updates and _is_container(sample))
-        is_used = len(changing) < len(calls) or any(
-            id(call) in found.discarded or call in found.returns
-            for call in found.calls
-            if call not in changing
-        )
-        if is_written and not is_used:
-            return name
-    return None
-
-
-def changes_first(function: Any) -> bool:
-    """Whether a combiner may work in place, as `operator.iadd` does."""
-    if type(function) is BuiltinMethodType:
-        return function.__module__ == "_operator" and function.__name__.startswith("i")
-    is_bound = type(function) is MethodType
-    if (code := getattr(function, "__code__", None)) is None:
-        return False
-    found, first = effects(code), Path(False, "".join(code.co_varnames[is_bound:][:1]))
-    paths: list[Any] = [*found.stores, *found.updates]
-    for call in found.calls:
-        paths += [call.keywords.get("out")]
-        paths += [call.target, *call.arguments[:1]] if id(call) in found.discarded else []
-    return any(type(path) is Path and path[:2] == first[:2] for path in paths)
 
 
 class _Scope(NamedTuple):
@@ -255,7 +210,7 @@ class _Scope(NamedTuple):
             label, value = found
             if step in (ITEM, HELD_ITEM):
                 value = _sample_item(value, is_held=step == HELD_ITEM)
-            elif step not in _INDEXERS or not _is_container(value):
+            elif step not in _INDEXERS or not is_container(value):
                 label, value = f"{label}.{step}", _attribute(value, step)
             found = None if value is None else _Found(label, value)
         return found
@@ -284,7 +239,7 @@ def _sample_item(container: Any, is_held: bool) -> Any:
 
 def _attribute(owner: Any, name: str) -> Any:
     """Like getattr, but it runs no code and does not look into libraries."""
-    if not _is_users_object(owner):
+    if not is_users_object(owner):
         return None
     if name in (members := members_of(owner)) and not isinstance(owner, type):
         return members[name]
@@ -295,35 +250,3 @@ def _attribute(owner: Any, name: str) -> Any:
                 return value.__get__(*(None, owner) if isinstance(owner, type) else (owner,))
             return value
     return None
-
-
-def _is_users_object(value: Any) -> bool:
-    if isinstance(value, ModuleType):
-        return is_mirrored(value)
-    cls = value if isinstance(value, type | FunctionType) else type(value)
-    return is_users_module(cls.__module__) or cls.__name__ == "SimpleNamespace"
-
-
-def _is_plain_container(value: Any) -> bool:
-    if isinstance(value, MutableSequence | MutableSet | deque | io.StringIO | io.BytesIO):
-        return type(value).__module__ != "multiprocessing.managers"
-    if isinstance(value, dict):  # matplotlib's rcParams is one, and is meant for this process
-        return type(value).__name__ != "RcParams"
-    return is_instance(value, "queue", "Queue") or is_instance(value, "queue", "SimpleQueue")
-
-
-def _is_container(value: Any) -> bool:
-    is_array = is_instance(value, "numpy", "ndarray") or is_instance(value, "pandas", "Series")
-    return is_array or _is_plain_container(value) or is_frame(value)
-
-
-def _is_changed_by(value: Any, method: str | None) -> bool:
-    if _is_plain_container(value):
-        return method in _CHANGES_CONTAINER or method in _TAKES_FROM_CONTAINER
-    if is_instance(value, "numpy", "ndarray"):
-        return method in _CHANGES_ARRAY
-    return is_instance(value, "pandas", "DataFrame") and method in _CHANGES_FRAME
-
-
-def _is_spawning(value: Any, method: str | None) -> bool:
-    return method == "spawn" and is_instance(value, "numpy.random", "SeedSequence")

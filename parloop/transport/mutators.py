@@ -1,0 +1,96 @@
+"""Which calls change which objects, and whether a function changes what it is given."""
+
+import io
+from collections import deque
+from collections.abc import MutableSequence, MutableSet
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from typing import Any, Final
+
+from parloop.core.values import is_frame, is_instance
+from parloop.transport.definitions import is_mirrored
+from parloop.transport.effects import Path, effects
+from parloop.transport.modules import is_users_module
+from parloop.transport.shared import mapping_under
+
+CHANGES_CONTAINER: Final = frozenset(
+    "append appendleft extend extendleft insert add update subtract clear remove discard sort "
+    "reverse rotate __setitem__ __delitem__ put put_nowait write writelines".split()
+)
+TAKES_FROM_CONTAINER: Final = frozenset({"pop", "popleft", "popitem", "read", "readline"})
+_CHANGES_ARRAY: Final = frozenset({"fill", "sort", "partition", "put", "resize", "__setitem__"})
+_CHANGES_FRAME: Final = frozenset({"insert", "update", "pop", "__setitem__"})
+CHANGES_ARGUMENT: Final = frozenset(
+    "shuffle heappush heappop insort copyto fill_diagonal putmask setattr setitem readinto "
+    "recv_into".split()
+)
+
+
+def changed_input(body: Any, samples: dict[str, Any]) -> str | None:
+    """A parameter that the body writes to, if it calls nothing for the sake of a side effect."""
+    if type(body) is not FunctionType:
+        return None
+    found = effects(body.__code__)
+    for name, sample in samples.items():
+        path = Path(False, name)
+        is_mapped = is_instance(sample, "numpy", "ndarray") and mapping_under(sample)
+        if is_mapped or not (is_container(sample) or is_users_object(sample)):
+            continue
+        calls = [call for call in found.calls if call.target and call.target[:2] == path[:2]]
+        changing = [call for call in calls if is_changed_by(sample, call.name)]
+        is_written = changing or any(store[:2] == path[:2] for store in found.stores)
+        is_written = is_written or (path in found.updates and is_container(sample))
+        is_used = len(changing) < len(calls) or any(
+            id(call) in found.discarded or call in found.returns
+            for call in found.calls
+            if call not in changing
+        )
+        if is_written and not is_used:
+            return name
+    return None
+
+
+def changes_first(function: Any) -> bool:
+    """Whether a combiner may work in place, as `operator.iadd` does."""
+    if type(function) is BuiltinMethodType:
+        return function.__module__ == "_operator" and function.__name__.startswith("i")
+    is_bound = type(function) is MethodType
+    if (code := getattr(function, "__code__", None)) is None:
+        return False
+    found, first = effects(code), Path(False, "".join(code.co_varnames[is_bound:][:1]))
+    paths: list[Any] = [*found.stores, *found.updates]
+    for call in found.calls:
+        paths += [call.keywords.get("out")]
+        paths += [call.target, *call.arguments[:1]] if id(call) in found.discarded else []
+    return any(type(path) is Path and path[:2] == first[:2] for path in paths)
+
+
+def is_users_object(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return is_mirrored(value)
+    cls = value if isinstance(value, type | FunctionType) else type(value)
+    return is_users_module(cls.__module__) or cls.__name__ == "SimpleNamespace"
+
+
+def _is_plain_container(value: Any) -> bool:
+    if isinstance(value, MutableSequence | MutableSet | deque | io.StringIO | io.BytesIO):
+        return type(value).__module__ != "multiprocessing.managers"
+    if isinstance(value, dict):  # matplotlib's rcParams is one, and is meant for this process
+        return type(value).__name__ != "RcParams"
+    return is_instance(value, "queue", "Queue") or is_instance(value, "queue", "SimpleQueue")
+
+
+def is_container(value: Any) -> bool:
+    is_array = is_instance(value, "numpy", "ndarray") or is_instance(value, "pandas", "Series")
+    return is_array or _is_plain_container(value) or is_frame(value)
+
+
+def is_changed_by(value: Any, method: str | None) -> bool:
+    if _is_plain_container(value):
+        return method in CHANGES_CONTAINER or method in TAKES_FROM_CONTAINER
+    if is_instance(value, "numpy", "ndarray"):
+        return method in _CHANGES_ARRAY
+    return is_instance(value, "pandas", "DataFrame") and method in _CHANGES_FRAME
+
+
+def is_spawning(value: Any, method: str | None) -> bool:
+    return method == "spawn" and is_instance(value, "numpy.random", "SeedSequence")
