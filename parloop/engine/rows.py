@@ -18,24 +18,29 @@ def walk(levels: tuple[Level, ...], marks: Marks, copiers: Copiers) -> Iterator[
     """A row is the value of the only variable, or else a tuple of all."""
     if len(levels) == 1:
         return iter(_rows(levels[0], (), copiers))
-    # Rows flow through C iterators alone, and `counter` advances once for each.
-    counter = count(1)
-    readings = count(1)
+    return chain.from_iterable(_Nest(levels, marks, copiers).loops(0, ()))
 
-    last = len(levels) - 1
 
-    def loops(depth: int, outer: tuple[Any, ...]) -> Iterator[Iterable[Any]]:
+class _Nest:
+    """Not a closure: one that calls itself would keep the inputs until a collection."""
+
+    def __init__(self, levels: tuple[Level, ...], marks: Marks, copiers: Copiers) -> None:
+        self._levels, self._marks, self._copiers = levels, marks, copiers
+        # Rows flow through C iterators alone, and the counter advances once for each.
+        self._counter = count(1)
+        self._readings = count(1)
+
+    def loops(self, depth: int, outer: tuple[Any, ...]) -> Iterator[Iterable[Any]]:
+        levels, copiers, counter = self._levels, self._copiers, self._counter
         rows = _rows(levels[depth], outer, copiers)
         if not outer and len(levels[depth].sources) == 1:
             rows = zip(rows)
         for row in rows:
-            if depth + 1 < last:
-                yield from loops(depth + 1, row)
+            if depth + 2 < len(levels):
+                yield from self.loops(depth + 1, row)
             else:
-                yield compress(_rows(levels[last], row, copiers), counter)
-            marks.append((next(counter) - next(readings), depth + 1))
-
-    return chain.from_iterable(loops(0, ()))
+                yield compress(_rows(levels[-1], row, copiers), counter)
+            self._marks.append((next(counter) - next(self._readings), depth + 1))
 
 
 def _rows(level: Level, outer: tuple[Any, ...], copiers: Copiers) -> Iterable[Any]:

@@ -175,7 +175,10 @@ class _Timed:
                 tail = tail.tb_next
             if tail:
                 tail.tb_next = None  # the signal handler's frame
-        raise timeout_error(self._seconds).with_traceback(traceback)
+        try:
+            raise timeout_error(self._seconds).with_traceback(traceback)
+        finally:
+            traceback = tail = None  # they lead back to this frame, and to the body's variables
 
     def _set_alarm(self, seconds: float) -> None:
         self._cells[DEADLINE] = time.monotonic_ns() + int(seconds * 1e9) if seconds else 0

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+import weakref
 
 import numpy as np
 import psutil
@@ -10,6 +11,7 @@ import pytest
 
 import parloop
 from parloop import foreach, times
+from parloop.core.garbage import collector_paused
 
 pytestmark = pytest.mark.timeout(900)
 PEAK = """
@@ -94,7 +96,7 @@ def test_a_worker_holds_few_results_that_it_cannot_add_up(backend, script, loop,
     assert script(source, backend=backend) == "3000.0"
 
 
-@pytest.mark.parametrize("where", ["sequential", "auto", "threads"])
+@pytest.mark.parametrize("where", ["sequential", "auto", "threads", "joblib"])
 @pytest.mark.parametrize(
     "run",
     [
@@ -106,9 +108,11 @@ def test_a_worker_holds_few_results_that_it_cannot_add_up(backend, script, loop,
     ],
 )
 def test_a_gigabyte_that_the_plain_loop_would_let_go(script, where, run):
+    """The collector counts objects, not bytes, so nothing large may wait for it."""
     source = f"""
-        import numpy as np
+        import gc, numpy as np
         from parloop import foreach, times
+        gc.disable()
         def large():
             return np.ones(250_000)
         def odd(n):
@@ -117,6 +121,31 @@ def test_a_gigabyte_that_the_plain_loop_would_let_go(script, where, run):
         {run}
     """
     assert int(script(source + PEAK, backend=where)) < 400
+
+
+def test_iterations_that_time_out_let_go_of_their_variables(backend, script):
+    source = """
+        import gc, time, psutil
+        from parloop import foreach
+        def body(n):
+            gc.disable()
+            if n == 30:
+                return psutil.Process().memory_info().vms >> 20
+            data = bytes(200 << 20)
+            time.sleep(60)
+        print(*foreach(range(31)).timeout(0.05).errors("remove").dopar(body, workers=1))
+    """
+    assert int(script(source, backend=backend)) < 2000
+
+
+@pytest.mark.parametrize("where", ["sequential", "auto"])
+def test_a_nested_loop_lets_go_of_its_inputs_when_it_ends(where):
+    array = np.ones(3)
+    reference = weakref.ref(array)
+    with collector_paused():
+        foreach(a=[array]).foreach(b=lambda a: range(2)).dopar(lambda b: b, backend=where)
+        del array
+        assert reference() is None
 
 
 @pytest.mark.parametrize("length", [4000, 20_000])

@@ -51,7 +51,8 @@ class FutureSession(Session):
 
     def watch(self, worker: int, future: Any) -> None:
         self.running[worker] = future
-        future.add_done_callback(lambda _: self._done.put((worker, future)))
+        # A callback that held its own future would keep the results until a collection.
+        future.add_done_callback(lambda done: self._done.put((worker, done)))
 
     def wait(self, timeout: float) -> list[Event]:
         events: list[Event] = []
