@@ -1,9 +1,10 @@
+import multiprocessing
 import os
 import random
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -62,3 +63,31 @@ def test_a_missing_package_gives_the_install_command(monkeypatch, name, package)
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(BackendError, match=rf'pip install "\.\[{name}\]"'):
         parloop.register_backend(name)
+
+
+class Distant(ProcessPoolExecutor):
+    """Each round trip takes a tenth of a second."""
+
+    def __init__(self):
+        super().__init__(2, multiprocessing.get_context("spawn"))
+        self.trips = 0
+
+    def submit(self, *args):
+        self.trips += 1
+        time.sleep(0.1)
+        return super().submit(*args)
+
+
+def test_a_slow_round_trip_carries_many_arrays():
+    arrays = [np.full(125_000, n) for n in range(120)]
+    with Distant() as executor:
+        assert foreach(arrays).dopar(lambda array: array[0], backend=executor) == list(range(120))
+    assert executor.trips < 25
+
+
+def test_a_large_input_of_many_iterations_is_not_sent_for_each():
+    data = bytes(40 << 20)
+    with Distant() as executor:
+        loop = foreach(data=[data] * 64, n=range(64))
+        assert loop.dopar(lambda data, n: data[n] + n, backend=executor) == list(range(64))
+    assert executor.trips < 25

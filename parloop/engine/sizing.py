@@ -20,6 +20,9 @@ _LONGEST_CHUNK_SECONDS: Final = 0.4
 _WORK_PER_OVERHEAD: Final = 30
 _LEAST_WORK_PER_OVERHEAD: Final = 4
 _CHUNK_BYTES: Final = 4 << 20
+_BYTES_PER_SECOND: Final = 300e6  # a slow round trip may as well carry what takes as long to send
+_MOST_EXTRA_BYTES: Final = 32 << 20
+_MOST_EXTRA_BYTES_IN_ALL: Final = 256 << 20
 _MOST_ROWS_HELD: Final = 1 << 15
 _ROWS_IN_CACHE: Final = 1 << 13  # inputs that are read, sent and freed before they have cooled
 _FIRST_CHUNK: Final = 4
@@ -30,6 +33,9 @@ class Sizer:
     def __init__(self, session: Session, job: Job, feed: Feed) -> None:
         self._workers = session.size
         self._latency = session.latency
+        extra = min(_MOST_EXTRA_BYTES, _MOST_EXTRA_BYTES_IN_ALL / session.size)
+        self._most_bytes = _CHUNK_BYTES + min(extra, _BYTES_PER_SECOND * session.latency)
+        self._room_for_two = 0.0  # large inputs may be one object, and then chunks go on doubling
         self._reduces = job.rule is not None
         self._shortest = _CHUNK_SECONDS_WHEN_AWAITED if job.is_awaited else _CHUNK_SECONDS
         must_keep_close = job.is_awaited or (job.is_bounded and not self._reduces)
@@ -56,6 +62,8 @@ class Sizer:
 
     def note_inputs(self, count: int, size: int) -> None:
         self._input_bytes = size / count
+        if count == 1:
+            self._room_for_two = 2.1 * size
 
     def note_slow_iteration(self, seconds: float) -> None:
         self._seconds, self._largest = max(self._seconds or 0, seconds), self._largest or 1
@@ -90,13 +98,14 @@ class Sizer:
         )
         shortest = _SHORTEST_CHUNK_SECONDS + _LEAST_WORK_PER_OVERHEAD * self._overhead
         worthwhile = (shortest + 5 * self._latency) / self._seconds
+        most_bytes = max(self._most_bytes, self._room_for_two)
         size = int(
             min(
                 duration / self._seconds,
                 max(share, worthwhile),
                 _GROWTH * self._largest,
                 self._most_rows,
-                _CHUNK_BYTES / (self._input_bytes + self._result_bytes + 1),
+                most_bytes / (self._input_bytes + self._result_bytes + 1),
             )
         )
         return self._rounded(start, max(1, size), remaining)
