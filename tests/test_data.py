@@ -228,6 +228,14 @@ def test_labels_of_an_unpacked_variable(backend, rows):
     assert_frame_equal(loop.combine("rbind").dopar(lambda a, b: 0), expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*were removed")
+@pytest.mark.parametrize("where", ["sequential", "auto", "threads"])
+def test_a_labeled_table_leaves_out_the_labels_of_removed_failures(where):
+    loop = foreach(n=range(500)).labeled().errors("remove").combine("rbind")
+    expected = pd.DataFrame([{"n": n, "result": 9 // (n % 7)} for n in range(500) if n % 7])
+    assert_frame_equal(loop.dopar(lambda n: 9 // (n % 7), backend=where), expected)
+
+
 def test_a_labeled_table_that_fails_keeps_its_pairs():
     with pytest.raises(ZeroDivisionError):
         foreach(n=[1, 0]).labeled().combine("rbind").do(lambda n: 1 / n)

@@ -69,7 +69,7 @@ class Serial:
             may_batch = self._lists or (bool(results) and can_wait(results))
             if results:
                 self._folds_objects |= not (self._lists or type(results[-1]) in ATOMS)
-                state.accept([(start, stop, RESULTS, results)], lambda *_: seen)
+                state.accept([(start, stop, RESULTS, results)], lambda *_: seen[: stop - start])
                 state.run.note_spell(0, seconds, 0.0)
         if failure:
             error, row = failure

@@ -44,6 +44,7 @@ class Copier:
         self._constants = set(ATOMS)  # and the other types met so far whose values cannot change
         self._are_constant = self._constants.issuperset
         self._items = 0
+        self._current: Any = None
         self._memo: dict[int, Any] = {}  # for one item, in the form that `deepcopy` uses
         self._objects_entered = 0
         self._large_copies: list[_Copied] = []  # the latest
@@ -69,7 +70,7 @@ class Copier:
     def _searched(self, value: Any) -> Any:
         copy = self._item(value)
         for generator in self._guard.behind_code_of(value):
-            self._generator(generator)
+            self._guard.note(generator, value, self._items)
         return copy
 
     def _alike(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
@@ -85,6 +86,7 @@ class Copier:
 
     def _item(self, value: Any) -> Any:
         self._items += 1
+        self._current = value
         try:
             return self._copy(value)
         except RecursionError:  # a list that holds itself
@@ -92,6 +94,7 @@ class Copier:
             self._memo.clear()
             return self._deep(value)
         finally:
+            self._current = None
             self._memo.clear()
 
     def _copy(self, value: Any) -> Any:
@@ -179,7 +182,7 @@ class Copier:
         return copy
 
     def _generator(self, generator: Any) -> Any:
-        self._guard.note(generator, self._items)
+        self._guard.note(generator, self._current, self._items)
         return generator
 
     def _deep(self, value: Any) -> Any:

@@ -31,7 +31,7 @@ def contents_of(
     for holder in found:
         if len(found) > most:
             break
-        for part in _parts(holder, into_libraries):
+        for part in parts_of(holder, into_libraries):
             if type(part) not in ATOMS and id(part) not in seen and id(part) not in fence:
                 seen.add(id(part))
                 found.append(part)
@@ -58,7 +58,7 @@ def size_of(value: Any) -> int:
     if type(value) in ATOMS:
         return sys.getsizeof(value)
     holders = contents_of(value, into_libraries=True)
-    atoms = [part for holder in holders for part in _parts(holder, True) if type(part) in ATOMS]
+    atoms = [part for holder in holders for part in parts_of(holder, True) if type(part) in ATOMS]
     arrays = [part for part in holders if is_instance(part, "numpy", "ndarray")]
     views = sum(array.nbytes for array in arrays if array.base is not None)
     return views + sum(map(sys.getsizeof, holders + atoms, repeat(0)))
@@ -82,7 +82,7 @@ def members_of(value: Any) -> dict[str, Any]:
     return members | own if members else own
 
 
-def _parts(value: Any, into_libraries: bool) -> Iterable[Any]:
+def parts_of(value: Any, into_libraries: bool) -> Iterable[Any]:
     cls: type = type(value)
     if cls is MethodType or cls is BuiltinMethodType:
         return (value.__self__,)

@@ -1,4 +1,6 @@
+import dataclasses
 import math
+import operator
 import random
 from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
@@ -269,6 +271,48 @@ def test_unseeded_draws_never_repeat(backend):
     times(2).chunksize(1).dopar(lambda: (np.random.seed(0), random.seed(0)))
     draws = times(20).dopar(draw_everything) + times(20).dopar(draw_everything)
     assert len({value for row in draws for value in row}) == 160
+
+
+@dataclasses.dataclass
+class Trial:
+    number: int
+    source: object
+
+
+class SelfSampling(Trial):
+    def __call__(self):
+        return pd.Series(range(99)).sample(random_state=self.source).iloc[0]
+
+
+def trials(cls):
+    source = np.random.default_rng(1)
+    return (cls(number, source) for number in range(50))
+
+
+def by_pattern(trial):
+    match trial:
+        case Trial(_, found):
+            return found.normal()
+
+
+def test_an_iterator_may_share_a_generator_that_nothing_draws_from(backend):
+    assert foreach(trials(Trial)).dopar(lambda trial: trial.number) == list(range(50))
+    pairs = foreach(enumerate(trials(Trial))).foreach("a")
+    assert pairs.dopar(lambda pair, _: pair[1].number) == [[n] for n in range(50)]
+
+
+@pytest.mark.parametrize(
+    ("cls", "body"),
+    [
+        (Trial, lambda trial: scipy.stats.norm.rvs(random_state=trial.source)),
+        (Trial, lambda trial: scipy.stats.norm.rvs(random_state=vars(trial)["source"])),
+        (Trial, by_pattern),
+        (SelfSampling, operator.call),
+    ],
+)
+def test_an_iterator_may_not_share_a_generator_that_code_can_get_at(cls, body):
+    with pytest.raises(parloop.CaptureError, match="one random generator to several"):
+        foreach(trials(cls)).dopar(body)
 
 
 def test_functions_imported_from_the_global_generators(backend):
