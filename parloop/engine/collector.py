@@ -88,22 +88,12 @@ class Collector:
 
     @interruptible
     def combine(self) -> None:
-        """Hand on whatever is ready."""
-        piece = None  # held back for one step, in case that it is the whole of an inner loop
-        is_nested = len(self._accumulators) > 1
-        for step in self._ordering.release():
-            if isinstance(step, int):
-                self._end_inner_loop(step, piece)
-                piece = None
-            elif step[2] != FAILED:
-                if piece:
-                    self._add(piece)
-                if is_nested:
-                    piece = step
-                else:
-                    self._add(step)
-        if piece:
-            self._add(piece)
+        """Hand on whatever is ready, and if a combiner fails, all that came before."""
+        try:
+            self._combine_innermost()
+        except Exception:
+            self._pass_up()
+            raise
         self._pass_up()
 
     def held(self) -> Collection[Piece]:
@@ -156,6 +146,23 @@ class Collector:
         if self.first_failure is None or index < self.first_failure.index:
             self.first_failure = failure
         return True
+
+    def _combine_innermost(self) -> None:
+        piece = None  # held back for one step, in case that it is the whole of an inner loop
+        is_nested = len(self._accumulators) > 1
+        for step in self._ordering.release():
+            if isinstance(step, int):
+                self._end_inner_loop(step, piece)
+                piece = None
+            elif step[2] != FAILED:
+                if piece:
+                    self._add(piece)
+                if is_nested:
+                    piece = step
+                else:
+                    self._add(step)
+        if piece:
+            self._add(piece)
 
     def _add(self, piece: Piece) -> None:
         accumulator, unfolded = self._accumulators[-1], self._unfolded

@@ -59,6 +59,7 @@ class Dispatcher:
             self._hand_out()  # before a consumer takes its time
         if self._backlog or any(self._queues):
             return True
+        state.collector.combine()  # the last read may have ended a loop, or found stored results
         if state.feed.error:
             raise state.feed.error
         if state.lost_write and state.run.finished:

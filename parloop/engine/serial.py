@@ -46,7 +46,11 @@ class Serial:
         rows: Iterable[Any] = islice(state.feed.rows, size)
         seen: list[Any] = []
         if self._one_by_one:
-            rows = list(rows)
+            try:
+                rows = list(rows)
+            except Exception:
+                state.collector.combine()  # a stream still yields the inner loops that have ended
+                raise
             if rows and state.checkpoint and not state.sift(self._as_chunk(rows[0])):
                 self._position += 1
                 state.collector.combine()
