@@ -35,7 +35,7 @@ class Checkpoint:
         path, version = plan.checkpoint
         self._names = plan.names
         self._outer_width = len(plan.names) - len(plan.levels[-1].sources)
-        self._outer: list[tuple[Any, bytes, list[str]]] = [(MISSING, b"", [])] * len(plan.names)
+        self.forget_outer_values()
         self._draws = job.streams is not None
         self._ledger = Ledger(is_forked=True)
         self._ledger.note_inherited(capture.identities)
@@ -56,6 +56,10 @@ class Checkpoint:
         except BaseException:
             self._store.close()
             raise
+
+    def forget_outer_values(self) -> None:
+        """For when the next may be the same object, refilled."""
+        self._outer: list[tuple[Any, bytes, list[str]]] = [(MISSING, b"", [])] * len(self._names)
 
     def look_up(self, chunk: Chunk) -> Iterator[tuple[int, int, list[Any] | None]]:
         """Stretches of the chunk, each with its stored results or None."""

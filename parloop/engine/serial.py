@@ -51,6 +51,8 @@ class Serial:
             except Exception:
                 state.collector.combine()  # a stream still yields the inner loops that have ended
                 raise
+            if state.checkpoint and state.feed.marks and not state.feed.is_in_memory:
+                state.checkpoint.forget_outer_values()
             if rows and state.checkpoint and not state.sift(self._as_chunk(rows[0])):
                 self._position += 1
                 state.collector.combine()

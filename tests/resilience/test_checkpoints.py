@@ -291,3 +291,17 @@ def test_format_1_still_opens(tmp_path):
     """The sample was written by `sample_loop(SAMPLE).do(lambda key, _: np.array([len(repr(key))]))`."""
     results = sample_loop(shutil.copy(SAMPLE, tmp_path)).do(lambda key, _: pytest.fail("ran again"))
     assert np.ravel(results).tolist() == [1, 1, 3, 3, 12, 10, 6, 16, 25]
+
+
+def test_an_outer_buffer_that_is_refilled_counts_by_its_contents(tmp_path):
+    def refilled(numbers):
+        buffer = np.zeros(2)
+        for buffer[:] in numbers:
+            yield buffer
+
+    def run(numbers):
+        loop = foreach(row=refilled(numbers)).foreach(n=range(2)).checkpoint(tmp_path / "done")
+        return loop.do(lambda row, n: row[0] + n)
+
+    assert run([10, 20]) == [[10, 11], [20, 21]]
+    assert run([10, 30]) == [[10, 11], [30, 31]]
