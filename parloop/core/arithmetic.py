@@ -154,13 +154,17 @@ class Sum(_Builtin):
         dtype, shape = kind
         if dtype.kind == "b":
             return [total]
-        if hasattr(accumulator, "dtype") or type(accumulator) in (float, complex):
+        has_dtype = hasattr(accumulator, "dtype")
+        if has_dtype or type(accumulator) in (float, complex):
             dtype = numpy.result_type(getattr(accumulator, "dtype", accumulator), dtype)
-        if shape is not None:
-            return [total.astype(dtype, copy=False)]
-        if dtype.kind in "iu":
-            return [numpy.uint64(total % 2**64).astype(dtype)]  # wraps, as the left fold does
-        return [dtype.type(total)]
+        if dtype.kind not in "iu":
+            return [dtype.type(total) if shape is None else total.astype(dtype, copy=False)]
+        wrapped = (numpy.uint64(total % 2**64) if shape is None else total).astype(
+            dtype, copy=False
+        )
+        # The left fold wraps around too, unless it adds to something else, such as a Fraction.
+        wraps = accumulator is MISSING or type(accumulator) in _INTEGERS or has_dtype
+        return [wrapped if wraps or numpy.all(wrapped == total) else total]
 
 
 def _own_first(arrays: list[Any], dtype: str) -> Any:
