@@ -123,8 +123,12 @@ def test_a_failure_names_the_item_and_leaves_a_vast_iterator_at_once(backend):
     ],
 )
 def test_a_generator_that_recurs_is_refused(backend, make):
+    def unboxed(item):
+        parts = item if isinstance(item, tuple) else [item]
+        return [part.content if isinstance(part, Box) else part for part in parts]
+
     with pytest.raises(CaptureError, match="one random generator to several"):
-        foreach(make(np.random.default_rng(0))).dopar(repr)
+        foreach(make(np.random.default_rng(0))).dopar(unboxed)
 
 
 def test_each_iteration_of_a_product_may_change_and_return_its_object(backend):

@@ -159,9 +159,8 @@ class Sum(_Builtin):
             dtype = numpy.result_type(getattr(accumulator, "dtype", accumulator), dtype)
         if dtype.kind not in "iu":
             return [dtype.type(total) if shape is None else total.astype(dtype, copy=False)]
-        wrapped = (numpy.uint64(total % 2**64) if shape is None else total).astype(
-            dtype, copy=False
-        )
+        wide = numpy.uint64(total % 2**64) if shape is None else total
+        wrapped = wide.astype(dtype, copy=False)
         # The left fold wraps around too, unless it adds to something else, such as a Fraction.
         wraps = accumulator is MISSING or type(accumulator) in _INTEGERS or has_dtype
         return [wrapped if wraps or numpy.all(wrapped == total) else total]
