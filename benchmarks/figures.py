@@ -95,6 +95,11 @@ def many_workers():
 def captured_data():
     from parloop.transport.capture import Capture
     from parloop.transport.refusals import check_captures
+    from parloop.transport.writes import Writes
+
+    def check(body):
+        capture = Capture([("body", body)])
+        check_captures(body, capture, Writes(body, capture), {})
 
     array, table = np.ones(2**27), {n: [n] for n in range(1_000_000)}
     for title, data in ("a 1 GB array", array), ("a dict of a million lists", table):
@@ -102,7 +107,7 @@ def captured_data():
         def body(i, data=data):
             return data[i]
 
-        (seconds,) = alternate(lambda b=body: check_captures(b, Capture([("body", b)]), {}))
+        (seconds,) = alternate(partial(check, body))
         loop = foreach(range(1, 100))
         uses, ignores = alternate(
             lambda lp=loop, b=body: lp.dopar(b), lambda lp=loop: lp.dopar(abs), rounds=15

@@ -117,8 +117,7 @@ class Shipment:
     def unpack_report(
         self, worker: int, start: int, stop: int, parcel: Parcel, packing: float = 0.0
     ) -> Event:
-        job = self._work.job
-        may_keep_few = job.is_bounded and job.rule is None
+        may_keep_few = self._work.job.sends_results_to_use_up
         try:
             pieces, last, seconds, loading = unpack(parcel, self.ledger, apart=may_keep_few)
         except Exception as error:

@@ -10,6 +10,8 @@ Piece = tuple[int, int, Any, Any]
 RESULTS: Final = None  # the value is the list of results
 FAILED: Final = "failed"  # the value is one iteration's exception
 
+REPORT_BYTES: Final = 2 << 20  # a worker reports as soon as it holds this much
+
 
 class Chunk:
     """Consecutive iterations. A row is one variable's value, or a tuple of several."""

@@ -31,7 +31,7 @@ class Serial:
         self._position = 0
         self._size = 1
         self._pace = 0.0
-        self._folds_objects = state.job.is_bounded and state.job.keeps_state
+        self._folds_objects = state.job.may_refill
         # A list holds on to its results in the plain loop too.
         self._lists = state.plan.levels[-1].combiner.keeps_results and not self._folds_objects
         streams = state.job.streams

@@ -18,7 +18,7 @@ from parloop.engine.reach import capture_of, first_inputs, generators_in_use
 from parloop.engine.record import Run
 from parloop.engine.replay import replay
 from parloop.transport.capture import Capture
-from parloop.transport.refusals import Changes, check_captures
+from parloop.transport.refusals import check_captures
 from parloop.transport.sealing import seal_of
 from parloop.transport.writes import Writes
 from parloop.workers.buffers import Detacher
@@ -47,13 +47,14 @@ class State:
         self.capture = capture_of(plan, body)
         self.feed = Feed(plan, self.capture, backend != "sequential", is_streamed)
         self._generators = generators_in_use(self.capture)
-        changes = Changes()
+        writes = None
+        self.lost_write = None  # until a result other than None arrives
         self._seal = None
         if not backend.shares_memory:
             self._seal, samples = seal_of(body, self.capture), first_inputs(plan, body, binding)
             if samples or not self._seal:
-                changes = check_captures(body, self.capture, samples)
-        self.lost_write = changes.lost_write  # until a result other than None arrives
+                writes = Writes(body, self.capture)
+                self.lost_write = check_captures(body, self.capture, writes, samples)
         labels = Labels(plan, body, binding)
         self.collector = Collector(plan, self.feed.marks, run, labels, is_streamed)
         self.progress = Progress(plan.progress, self.feed.count, run)
@@ -61,12 +62,14 @@ class State:
         self._before_keys: SavedStates | None = None
         rule, is_bounded = plan.levels[-1].combiner.rule, not self.collector.keeps_results
         if backend.shares_memory and is_bounded:
-            changes = Changes(are_made=bool(Writes(body, self.capture).found))
-        keeps_state = bool(plan.setup) or changes.are_made or "worker" in self.capture.names
+            writes = Writes(body, self.capture)
+        has_writes = bool(writes and writes.found)
+        keeps_state = bool(plan.setup) or has_writes or "worker" in self.capture.names
         is_threaded = backend.shares_memory and backend != "sequential"
         detacher = Detacher([]) if keeps_state and is_bounded and is_threaded else None
         if type(rule) is Associative:
-            detacher = Detacher.for_tree(rule.function, Writes(body, self.capture), keeps_state)
+            writes = writes or Writes(body, self.capture)
+            detacher = Detacher.for_tree(rule.function, writes, keeps_state)
         is_awaited = is_streamed or plan.checkpoint is not None
         self.may_spare_workers = not history.needs_every_worker(plan, self.capture)
         self.history_key = None

@@ -10,13 +10,13 @@ from functools import partial
 from operator import attrgetter
 from typing import Final
 
+from parloop.core.messages import REPORT_BYTES
 from parloop.transport import libc
 
 CAN_PASS_FILES: Final = os.name == "posix"
 MOST_FILES: Final = 250  # Linux passes 253 descriptors at a time
 LARGE_BUFFER: Final = 128 << 10
 _LARGE_PICKLE: Final = 4 << 20
-_SENT_ALONE: Final = 2 << 20  # a worker reports as soon as it holds this much
 _ALIGNMENT: Final = 64
 _MOST_MAPPINGS: Final = 15_000  # Linux allows a process 65,530 regions, and each may take three
 
@@ -83,7 +83,7 @@ class Parcel:
             memory = memoryview(bytearray(memory))
         buffers = [memory[offset : offset + size] for offset, size in zip(offsets, self.sizes)]
         if apart and len(buffers) > 1:
-            buffers = [memoryview(bytearray(b)) if len(b) < _SENT_ALONE else b for b in buffers]
+            buffers = [memoryview(bytearray(b)) if len(b) < REPORT_BYTES else b for b in buffers]
         return self.data or buffers.pop(), buffers
 
 

@@ -1,6 +1,6 @@
 """Saying by name what workers could not do as the plain loop does."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from parloop.core.errors import CaptureError, warn
 from parloop.transport.capture import Capture
@@ -8,17 +8,14 @@ from parloop.transport.mutators import changed_input
 from parloop.transport.writes import Writes
 
 
-class Changes(NamedTuple):
-    """What a body does to the variables that it captures, short of being refused."""
+def check_captures(
+    body: Any, capture: Capture, writes: Writes, samples: dict[str, Any]
+) -> CaptureError | None:
+    """Raise or warn before work starts. ``samples`` has an input for some of the parameters.
 
-    are_made: bool = False
-    lost_write: CaptureError | None = None  # applies if the body gives nothing but None
-
-
-def check_captures(body: Any, capture: Capture, samples: dict[str, Any]) -> Changes:
-    """Raise or warn before work starts. ``samples`` has an input for some of the parameters."""
+    An error that is returned applies if the body gives nothing but None.
+    """
     _refuse_handles(capture)
-    writes = Writes(body, capture)
     for label, _, kind in writes.found:
         if kind == "carried":
             raise CaptureError(
@@ -41,7 +38,7 @@ def check_captures(body: Any, capture: Capture, samples: dict[str, Any]) -> Chan
             f"The body changes its input `{name}` and returns nothing. A worker changes only its "
             f"own copy, so the work would be lost. End the body with `return {name}`."
         )
-    return Changes(bool(writes.found), lost)
+    return lost
 
 
 def _lost_write(label: str) -> CaptureError:

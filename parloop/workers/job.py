@@ -50,6 +50,16 @@ class Job(NamedTuple):
         return bool(self.streams or self.timeout or self.retries or self.setup)
 
     @property
+    def sends_results_to_use_up(self) -> bool:
+        """Whether a fold or a stream in the caller gets each result, and not workers' totals."""
+        return self.is_bounded and self.rule is None
+
+    @property
+    def may_refill(self) -> bool:
+        """Whether the body may overwrite a result that the plain loop would be done with."""
+        return self.is_bounded and self.keeps_state
+
+    @property
     def is_constant(self) -> bool:
         """Whether it holds none of the user's objects, so that loading it has no effects."""
         has_objects = self.setup or self.globals or self.streams or self.retries

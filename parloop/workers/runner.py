@@ -17,7 +17,7 @@ from typing import Any, Final
 from parloop.core.board import ATTEMPT, PAUSE, POSITION, REACHED, RECALL, Board
 from parloop.core.errors import ParloopError
 from parloop.core.garbage import plug_small_holes
-from parloop.core.messages import BETWEEN, FAILED, RESULTS, Chunk, Piece
+from parloop.core.messages import BETWEEN, FAILED, REPORT_BYTES, RESULTS, Chunk, Piece
 from parloop.core.mutability import can_wait, while_results_can_wait
 from parloop.core.regroup import Regrouper
 from parloop.core.values import ATOMS
@@ -42,7 +42,6 @@ _REPORT_SECONDS_WHEN_AWAITED: Final = 0.02
 _FIRST_REPORT_SECONDS: Final = 0.002  # it tells both sides how large the results are
 _ROWS_PER_LOOK: Final = 8
 _FEW_ROWS: Final = 8  # not worth starting the ticker's thread for
-_REPORT_BYTES: Final = 2 << 20
 _REPORT_RESULTS: Final = 1 << 14  # so many are still in the processor's cache
 _BOUNDED_CHUNK_BYTES: Final = 16 << 20
 _FEW_NUMBERS: Final = 16  # cheaper to send than to total
@@ -66,9 +65,9 @@ class Runner:
         self._results: list[Any] = []
         self._bookkeeping = threading.Lock()  # free only while the body runs
         self._never_twice = job.retries is not None and job.retries.limit == 0
-        self._minds_size = job.is_bounded and job.rule is None
+        self._minds_size = job.sends_results_to_use_up
         # The plain loop is done with a result before the body can refill it, so it is sent first.
-        self._may_refill = job.is_bounded and job.keeps_state
+        self._may_refill = job.may_refill
         self._is_refilling = False
         self._folds_objects = self._may_refill
         self._has_slowed = False
@@ -81,7 +80,7 @@ class Runner:
         self._is_quick = False
         self._unwatched: Iterator[Any] | None = None
         self._bytes_per_result = 0.0
-        self._bytes_per_piece: float = _REPORT_BYTES
+        self._bytes_per_piece: float = REPORT_BYTES
         self._is_unreduced = False  # in spite of the rule, the results are kept as they are
         self._failed_at: int | None = None
 
@@ -168,7 +167,7 @@ class Runner:
             _SLICE_SECONDS / pace,
             _SLICE_ROWS,
             8 * self._step,
-            _REPORT_BYTES / (self._bytes_per_result + 1),
+            REPORT_BYTES / (self._bytes_per_result + 1),
         )
         self._step = 1 if one_by_one or self._never_twice else 1 << int(fits).bit_length() >> 1 or 1
 
@@ -217,7 +216,7 @@ class Runner:
         size = held * self._bytes_per_result + totals * self._bytes_per_piece
         if not held or self._never_twice or self._has_slowed or self._is_refilling:
             return held > 0
-        if size > _REPORT_BYTES:
+        if size > REPORT_BYTES:
             return True
         waited = perf_counter() + slice_seconds - self._reported_at
         if self._job.rule is None and held >= _REPORT_RESULTS:
