@@ -4,6 +4,7 @@ import dataclasses
 import pickle
 import random
 from collections import namedtuple
+from decimal import Decimal
 from functools import partial
 
 import numpy as np
@@ -64,10 +65,15 @@ def test_chunks_of_a_frame_bind_back_to_it(backend, frame):
     assert_frame_equal(bound(chunks(frame, size=2)), frame)
 
 
+def groups_of_pandas(frame, by):
+    grouped = frame.groupby(by, dropna=False, observed=True)
+    return [(as_in_pandas_3(key), part) for key, part in grouped]
+
+
 @pytest.mark.parametrize("by", ["k", ["k"], ["n", "k"]])
 @pytest.mark.parametrize("frame", [FRAME, FRAME.astype({"k": "category"}), FRAME.iloc[:0]])
 def test_groups_are_those_of_pandas_with_missing_keys(backend, frame, by):
-    expected = list(frame.groupby(by, dropna=False, observed=True))
+    expected = groups_of_pandas(frame, by)
     results = foreach(groups(frame, by)).dopar(lambda key, part: (key, part))
     assert [str(key) for key, _ in results] == [str(key) for key, _ in expected]
     for (_, part), (_, wanted) in zip(results, expected):
@@ -79,6 +85,13 @@ def assert_same_groups(results, expected):
     for (_, part), (_, wanted) in zip(results, expected):
         assert_frame_equal(pd.DataFrame(part), pd.DataFrame(wanted))
         assert type(part) is type(wanted)
+
+
+def as_in_pandas_3(key):
+    """pandas 2 iterates with NumPy's scalars in a combined key, where `groups` has Python's."""
+    if not (pd.__version__.startswith("2.") and isinstance(key, tuple)):
+        return key
+    return tuple(part.item() if isinstance(part, np.generic) else part for part in key)
 
 
 def keyed_frame(draw):
@@ -109,9 +122,22 @@ def test_any_grouping_gives_what_pandas_does(seed):
     grouped = frame.groupby(by, **{flag: bool(draw.random() < 0.7) for flag in flags})
     grouped = [grouped, grouped["x"], grouped[["x", "flag"]]][draw.integers(3)]
     backend = ["fork", "cluster"][seed % 2]
-    assert_same_groups(foreach(grouped).dopar(lambda pair: pair, backend=backend), list(grouped))
-    expected = list(frame.groupby(by, dropna=False, observed=True))
-    assert_same_groups(list(groups(frame, by)), expected)
+    results = foreach(grouped).dopar(lambda pair: pair, backend=backend)
+    assert_same_groups(results, list(iter(grouped)))  # pandas 2 has no length for missing keys
+    found = [(as_in_pandas_3(key), part) for key, part in groups(frame, by)]
+    assert_same_groups(found, groups_of_pandas(frame, by))
+
+
+@pytest.mark.parametrize("grouped", [groups, pd.DataFrame.groupby])
+def test_a_change_to_a_group_is_not_seen_in_the_next_round(backend, grouped):
+    def total(n, pair):
+        pair[1]["x"] += 1
+        return int(pair[1]["x"].sum())
+
+    frame = pd.DataFrame({"k": [0, 1, 0], "x": [1, 2, 3]})
+    loop = foreach(n=range(6)).foreach(pair=grouped(frame, "k")).chunksize(6)
+    assert loop.dopar(total) == [[6, 3]] * 6
+    assert list(frame["x"]) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("step", [1, 2**40])
@@ -280,6 +306,43 @@ def test_a_labeled_sweep_is_a_tidy_table(backend):
     }
 
 
+def one_row(**cells):
+    return pd.DataFrame({name: pd.Series([cell], dtype=object) for name, cell in cells.items()})
+
+
+@pytest.mark.parametrize("kinds", [(dict, dict), (one_row, one_row), (one_row, dict)])
+def test_a_result_that_equals_its_label_by_chance_stays_in_its_column(backend, kinds):
+    sweep = foreach(a=[0, 1]).labeled().combine("rbind")
+    table = sweep.dopar(lambda a: kinds[a](a=0))
+    assert table.to_dict("list") == {"a": [0, 1], "a_result": [0, 0]}
+    table = sweep.dopar(lambda a: kinds[a](a=0, a_result=5))
+    assert table.to_dict("list") == {"a": [0, 1], "a_result_result": [0, 0], "a_result": [5, 5]}
+
+
+def test_a_variable_can_be_named_result():
+    table = foreach(result=[1, 2]).labeled().combine("rbind").do(lambda result: result**2)
+    assert table.to_dict("list") == {"result": [1, 2], "result_result": [1, 4]}
+
+
+@pytest.mark.parametrize("kind", [dict, one_row])
+@pytest.mark.parametrize(
+    ("label", "cell", "clashes"),
+    [
+        (np.nan, None, False),
+        (np.nan, pd.NA, False),
+        (None, pd.NaT, False),
+        (0.0, -0.0, False),
+        (Decimal("1.0"), Decimal("1.00"), False),
+        (1, 1.0, False),
+        (1, pd.NA, True),
+        ("NaT", None, True),
+    ],
+)
+def test_another_spelling_of_a_label_does_not_contradict_it(kind, label, cell, clashes):
+    table = foreach(k=[label]).labeled().combine("rbind").do(lambda k: kind(k=cell))
+    assert list(table) == (["k", "k_result"] if clashes else ["k"])
+
+
 @pytest.mark.parametrize(
     "values",
     [
@@ -351,6 +414,8 @@ def test_polars_and_arrow(script, make):
         assert (type(joined), len(joined)) == (type(frame["x"]), 8)
         sweep = foreach(n=[1, 2]).labeled().combine("rbind").dopar(lambda n: make({{"y": [n * 2]}}))
         assert plain(sweep) == {{"n": [1, 2], "y": [2, 4]}}
+        sweep = foreach(n=[1, 2]).labeled().combine("rbind").dopar(lambda n: make({{"n": [1]}}))
+        assert plain(sweep) == {{"n": [1, 2], "n_result": [1, 1]}}
         assert plain(par_apply(len, frame, 0)) == {{"k": [4], "x": [4]}}
 
         shards = partition(frame, "k")

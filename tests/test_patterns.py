@@ -131,8 +131,9 @@ def test_count_and_mean_by_state(backend):
         return ((state, np.array([1, amount])) for state, amount in zip(part.state, part.sales))
 
     totals = mapreduce(chunks(SALES, size=30), sales, "+")
+    missing = None if SALES.state.dtype == object else math.nan  # pandas 2, or later
     for state, part in SALES.groupby("state", dropna=False):
-        count, total = totals[state if isinstance(state, str) else math.nan]
+        count, total = totals[state if isinstance(state, str) else missing]
         assert (count, total / count) == (len(part), pytest.approx(part.sales.mean()))
 
 
@@ -205,6 +206,13 @@ def test_patterns_survive_a_killed_worker(backend):
         1: 450,
     }
     assert deaths.all()
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA, pd.NaT])
+def test_a_partition_with_missing_keys_gains_no_column(cluster, missing):
+    frame = pd.DataFrame({"k": pd.Series(["a", "b", missing], dtype=object), "x": range(3)})
+    table = partition(frame, "k", cluster).collect()
+    assert (list(table), list(table["x"])) == (["k", "x"], [0, 1, 2])
 
 
 @pytest.mark.parametrize("frame", [SALES, SALES.iloc[:1]])

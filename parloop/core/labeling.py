@@ -1,45 +1,82 @@
 """The loop's variables as the first columns of the frames that it gives."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from numbers import Number
+from typing import Any, Final
 
 from parloop.core.frames import wrap
 from parloop.core.values import Labeled, is_frame, is_instance, types_in
+
+Renames = dict[Any, str]
+_MISSING_TEXTS: Final = frozenset({"None", "nan", "NaN", "<NA>", "NaT"})
 
 
 def labels_of(result: Labeled) -> dict[Any, Any]:
     return {name: value for name, value in result.variables.items() if not is_frame(value)}
 
 
-def is_same(first: Any, second: Any) -> bool:
-    """By their text, under which a missing key equals itself and NumPy's 1 equals Python's."""
-    return first is second or str(first) == str(second)
+def _is_same(first: Any, second: Any) -> bool:
+    """One label has several spellings: NumPy's 1 and Python's, -0.0 and 0, None and NaN."""
+    if first is second or str(first) == str(second):
+        return True
+    if _is_missing(first) and _is_missing(second):
+        return True
+    return isinstance(first, Number) and isinstance(second, Number) and bool(first == second)
 
 
-def with_labels(result: Any) -> Any:
+def _is_missing(value: Any) -> bool:
+    return not isinstance(value, str) and str(value) in _MISSING_TEXTS
+
+
+def names_for_clashes(results: Iterable[Labeled]) -> Renames:
+    """New names for the columns of these frames or dicts that ever contradict a variable.
+
+    It is decided for the whole table, as a result may equal its label by chance.
+    """
+    clashes, taken = {}, set[Any]()
+    for variables, own in results:
+        columns, cells_of = _columns(own)
+        taken.update(columns, variables)
+        for name, label in variables.items():
+            if name not in columns or name in clashes or is_frame(label):
+                continue
+            if not all(_is_same(cell, label) for cell in cells_of(name)):
+                clashes[name] = f"{name}_result"
+    for name in clashes:
+        while clashes[name] in taken:
+            clashes[name] += "_result"
+        taken.add(clashes[name])
+    return clashes
+
+
+def _columns(own: Any) -> tuple[Collection[Any], Callable[[Any], Iterable[Any]]]:
+    """The names of a result's columns, and a way to the distinct cells of one."""
+    if isinstance(own, dict):
+        return own, lambda name: (own[name],)
+    if is_instance(own, "pandas", "DataFrame"):
+        return own.columns, lambda name: own[name].drop_duplicates()
+    wrapped = wrap(own)
+    return wrapped.columns, lambda name: wrapped[name].unique().to_list()
+
+
+def with_labels(result: Any, renames: Renames) -> Any:
     """The variables become the first columns, unless the frame has them already."""
     if not isinstance(result, Labeled):
         return result
     frame, labels = result.result, labels_of(result)
     if is_instance(frame, "pandas", "DataFrame"):
-        frame = frame.copy(deep=False)
+        frame = frame.rename(columns=renames) if renames else frame.copy(deep=False)
         for name, value in reversed(labels.items()):
-            if name in frame and not all(
-                is_same(cell, value) for cell in frame[name].drop_duplicates()
-            ):
-                frame = frame.rename(columns={name: f"{name}_result"})
             if name not in frame:
                 frame.insert(0, name, [value] * len(frame))
         return frame
     import narwhals
 
     wrapped = wrap(frame)
+    if own_renames := {old: new for old, new in renames.items() if old in wrapped.columns}:
+        wrapped = wrapped.rename(own_renames)
     for name, value in reversed(labels.items()):
         name = str(name)
-        if name in wrapped.columns and not all(
-            is_same(c, value) for c in wrapped[name].unique().to_list()
-        ):
-            wrapped = wrapped.rename({name: f"{name}_result"})
         if name not in wrapped.columns:
             cell = str(value) if is_instance(value, "pathlib", "PurePath") else value
             column = narwhals.new_series(

@@ -7,12 +7,13 @@ from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import Any, Final
 
-from parloop.core.labeling import is_same, labels_of
+from parloop.core.labeling import Renames, labels_of
 from parloop.core.mutability import is_unchanging
 from parloop.core.values import (
     Labeled,
     LabeledRun,
     brief,
+    is_frame,
     is_frame_class,
     is_instance,
     library_of,
@@ -28,8 +29,9 @@ def value_of(result: Any) -> Any:
     return result.result if isinstance(result, Labeled) else result
 
 
-def _as_record(value: Any) -> Any:
-    """A mapping, or a list for a record without names."""
+def _as_record(result: Any) -> Any:
+    """A dict, or a list for a record without names."""
+    value = value_of(result)
     if isinstance(value, Mapping):
         return value if isinstance(value, dict) else dict(value)
     if is_instance(value, "pandas", "Series"):
@@ -42,10 +44,23 @@ def _as_record(value: Any) -> Any:
         return dict(zip(value.dtype.names, value.item()))
     if isinstance(value, list | tuple | range) or getattr(value, "ndim", None):
         return list(value)
-    return value.to_list() if library_of(type(value)) == "polars" else [value]
+    if library_of(type(value)) == "polars":
+        return value.to_list()
+    return [value] if value is result else {"result": value}
 
 
-def records_of(results: Numbered, name: str) -> list[dict[Any, Any]]:
+def own_columns(result: Labeled) -> Labeled:
+    """With a frame or a dict for its result."""
+    variables, value = result
+    if type(value) is dict or is_instance(value, "pandas", "DataFrame"):
+        return result
+    if is_frame(value):  # its columns can only be named by strings
+        return Labeled({str(name): label for name, label in variables.items()}, value)
+    record = _as_record(result)
+    return Labeled(variables, dict(enumerate(record)) if type(record) is list else record)
+
+
+def records_of(results: Numbered, name: str, renames: Renames) -> list[dict[Any, Any]]:
     records, width = [], None
     for source, result in results:
         value = value_of(result)
@@ -55,38 +70,29 @@ def records_of(results: Numbered, name: str) -> list[dict[Any, Any]]:
                 f'"{name}" has no place for the {value!r} of {source}. Add .labeled() to keep '
                 'failures as rows, or use .errors("remove").'
             )
-        record = _as_record(value)
-        if isinstance(record, list):
-            if is_labeled and len(record) == 1 and record[0] is value:
-                record = {"result": value}
-            elif record:
-                width = len(record) if width is None else width
-                if len(record) != width:
-                    raise ValueError(
-                        f'"{name}" needs {width} values from each iteration, like the first, but '
-                        f"{source} gave {brief(value)}."
-                    )
-                record = dict(enumerate(record))
+        record = _as_record(result)
+        if isinstance(record, list) and record:
+            width = len(record) if width is None else width
+            if len(record) != width:
+                raise ValueError(
+                    f'"{name}" needs {width} values from each iteration, like the first, but '
+                    f"{source} gave {brief(value)}."
+                )
+            record = dict(enumerate(record))
         if is_labeled:
-            labels = labels_of(result)
-            clashes = {
-                key for key in labels if key in record and not is_same(record[key], labels[key])
-            }
-            record = labels | {
-                f"{k}_result" if k in clashes else k: v for k, v in dict(record).items()
-            }
+            record = labels_of(result) | {renames.get(k, k): v for k, v in dict(record).items()}
         if record:
             records.append(record)
     return records
 
 
-def frame_of_records(results: Numbered, name: str) -> Any:
+def frame_of_records(results: Numbered, name: str, renames: Renames) -> Any:
     import pandas
 
     values = [result for _, result in results]
     if all(is_instance(value, "pandas", "Series") and value.name is not None for value in values):
         return pandas.DataFrame(values)  # their names become the index
-    return pandas.DataFrame(records_of(results, name))
+    return pandas.DataFrame(records_of(results, name, renames))
 
 
 def frame_of_alike(results: list[Any]) -> Any:

@@ -4,8 +4,8 @@ from itertools import groupby
 from typing import Any
 
 from parloop.core.frames import has_default_index, wrap
-from parloop.core.labeling import label_at_once, with_labels
-from parloop.core.records import Numbered, frame_of_records, records_of, value_of
+from parloop.core.labeling import Renames, label_at_once, names_for_clashes, with_labels
+from parloop.core.records import Numbered, frame_of_records, own_columns, records_of, value_of
 from parloop.core.values import Labeled, is_frame, is_instance, library_of
 
 
@@ -17,15 +17,20 @@ def bind_table(results: Numbered, name: str) -> Any:
         table = label_at_once([result for _, result in results], lambda: _one_below_another(bare))
         if table is not None:
             return table
+    renames = _renames(results)
     frames: Numbered = []
     for are_frames, group in groupby(results, lambda pair: is_frame(value_of(pair[1]))):
         run = list(group)
         if are_frames:
-            frames += ((source, with_labels(result)) for source, result in run)
+            frames += ((source, with_labels(result, renames)) for source, result in run)
         else:
-            frames.append((run[0][0], frame_of_records(run, name)))
+            frames.append((run[0][0], frame_of_records(run, name, renames)))
     table = _one_below_another(frames)
     return table if name == "rbind" else wrap(table).to_pandas().T
+
+
+def _renames(results: Numbered) -> Renames:
+    return names_for_clashes(own_columns(r) for _, r in results if isinstance(r, Labeled))
 
 
 def _is_labeled_pandas(result: Any) -> bool:
@@ -124,6 +129,7 @@ def _as_column(source: Any, value: Any, number: int) -> Any:
         return value.to_frame(name) if is_unnamed else value.to_frame()
     import pandas
 
-    (record,) = records_of([(source, value)], "cbind") or [{}]
+    alone = [(source, value)]
+    (record,) = records_of(alone, "cbind", _renames(alone)) or [{}]
     has_names = list(record) != list(range(len(record)))
     return pandas.Series(record if has_names else list(record.values())).to_frame(number)

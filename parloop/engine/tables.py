@@ -1,12 +1,11 @@
 """Inputs that are cut from some data on demand, so that a forked worker can cut its own."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat
 from typing import Any, Final
 
-from parloop.core.frames import row_cutter, select_rows
+from parloop.core.frames import is_pandas, is_pandas_2, row_cutter, select_rows
 from parloop.transport.compaction import compact
 
 FEW_GROUPS: Final = 1 << 16  # NumPy sorts numbers of 16 bits in linear time
@@ -94,7 +93,10 @@ class Stretches(Table):
             for start in range(0, len(self), 256):
                 yield from self.part(start, min(start + 256, len(self)))
             return
-        parts = map(row_cutter(self.data), map(slice, self._bounds, self._bounds[1:]))
+        data = self.data
+        if self._keys is not None and is_pandas(data) and is_pandas_2():
+            data = data.copy()  # or a change to a group would reach a nested loop's next round
+        parts = map(row_cutter(data), map(slice, self._bounds, self._bounds[1:]))
         yield from parts if self._keys is None else zip(self._keys, parts)
 
 
@@ -155,7 +157,7 @@ def groups_in(grouped: Any) -> Stretches | list[Any]:
     data = grouped._selected_obj  # nothing public tells which columns were selected
     is_by_name = grouped.level is None and all(type(name) is str for name in names)
     # Before pandas 3, the parts of a combined key are NumPy's scalars only while iterating.
-    has_same_keys = len(names) == 1 or not sys.modules["pandas"].__version__.startswith("2.")
+    has_same_keys = len(names) == 1 or not is_pandas_2()
     if is_by_name and has_same_keys and grouped.as_index:
         sizes = grouped.size()
         keys = list(zip(sizes.index) if grouped.keys == names[:1] else sizes.index)
