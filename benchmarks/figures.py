@@ -59,7 +59,8 @@ def in_new_process(code):
 @figure
 def small_loops():
     weights = np.ones(8)
-    with multiprocessing.Pool(WORKERS) as pool, parloop.make_cluster(WORKERS) as cluster:
+    forking = multiprocessing.get_context("fork")
+    with forking.Pool(WORKERS) as pool, parloop.make_cluster(WORKERS) as cluster:
         plain, with_data, theirs = alternate(
             lambda: foreach(range(8)).dopar(workloads.square, backend=cluster),
             lambda: foreach(range(8)).dopar(lambda i: weights[i] * i, backend=cluster),

@@ -66,8 +66,7 @@ def test_chunks_of_a_frame_bind_back_to_it(backend, frame):
 
 
 def groups_of_pandas(frame, by):
-    grouped = frame.groupby(by, dropna=False, observed=True)
-    return [(as_in_pandas_3(key), part) for key, part in grouped]
+    return list(frame.groupby(by, dropna=False, observed=True))
 
 
 @pytest.mark.parametrize("by", ["k", ["k"], ["n", "k"]])
@@ -85,13 +84,6 @@ def assert_same_groups(results, expected):
     for (_, part), (_, wanted) in zip(results, expected):
         assert_frame_equal(pd.DataFrame(part), pd.DataFrame(wanted))
         assert type(part) is type(wanted)
-
-
-def as_in_pandas_3(key):
-    """pandas 2 iterates with NumPy's scalars in a combined key, where `groups` has Python's."""
-    if not (pd.__version__.startswith("2.") and isinstance(key, tuple)):
-        return key
-    return tuple(part.item() if isinstance(part, np.generic) else part for part in key)
 
 
 def keyed_frame(draw):
@@ -123,9 +115,8 @@ def test_any_grouping_gives_what_pandas_does(seed):
     grouped = [grouped, grouped["x"], grouped[["x", "flag"]]][draw.integers(3)]
     backend = ["fork", "cluster"][seed % 2]
     results = foreach(grouped).dopar(lambda pair: pair, backend=backend)
-    assert_same_groups(results, list(iter(grouped)))  # pandas 2 has no length for missing keys
-    found = [(as_in_pandas_3(key), part) for key, part in groups(frame, by)]
-    assert_same_groups(found, groups_of_pandas(frame, by))
+    assert_same_groups(results, list(grouped))
+    assert_same_groups(list(groups(frame, by)), groups_of_pandas(frame, by))
 
 
 @pytest.mark.parametrize("grouped", [groups, pd.DataFrame.groupby])

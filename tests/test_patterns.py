@@ -131,9 +131,8 @@ def test_count_and_mean_by_state(backend):
         return ((state, np.array([1, amount])) for state, amount in zip(part.state, part.sales))
 
     totals = mapreduce(chunks(SALES, size=30), sales, "+")
-    missing = None if SALES.state.dtype == object else math.nan  # pandas 2, or later
     for state, part in SALES.groupby("state", dropna=False):
-        count, total = totals[state if isinstance(state, str) else missing]
+        count, total = totals[state if isinstance(state, str) else math.nan]
         assert (count, total / count) == (len(part), pytest.approx(part.sales.mean()))
 
 

@@ -6,7 +6,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12", "3.13", "3.14"]
+        python: ["3.14", "3.15"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -19,7 +19,9 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: |
+            3.15
+            3.14
       - run: sudo env "PATH=$PATH" bash .ci/run
   # Most of the tests fork, which is for Linux alone. The conformance suite does not.
   elsewhere:
@@ -33,7 +35,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.13"
+          python-version: "3.15"
       - run: python -m pip install . pytest pytest-timeout
       - run: python -m parloop
       - run: python -m parloop.conformance ${{ matrix.backend }}

@@ -1,7 +1,5 @@
 """Clusters of lasting local workers: the pool behind `make_cluster(n)`, and the implicit one."""
 
-from __future__ import annotations
-
 import os
 import sys
 import threading

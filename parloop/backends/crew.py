@@ -23,7 +23,7 @@ from parloop.workers import server
 from parloop.workers.native_threads import capping_variables
 from parloop.workers.settings import Snapshot, take_snapshot
 
-_crews: Final["Living[Crew]"] = Living()
+_crews: Final[Living[Crew]] = Living()
 
 
 class Crew:
@@ -66,7 +66,9 @@ class Crew:
         _stop_crews_at_exit()
         size = len(self.links)
         variables = capping_variables(max(1, detect_cores() // size), os.environ)
-        flags = {"PYTHONOPTIMIZE": str(sys.flags.optimize)} if sys.flags.optimize else {}
+        flags = {"PYTHON_LAZY_IMPORTS": "normal"}  # loky relies on its imports' side effects
+        if sys.flags.optimize:
+            flags["PYTHONOPTIMIZE"] = str(sys.flags.optimize)
         with processes.launching:
             link = Link()
             process = import_loky().backend.process.LokyProcess(
@@ -122,7 +124,7 @@ def _stop_crews() -> None:
 class CrewSession(LocalSession):
     name = "cluster"
 
-    def __init__(self, work: Work, workers: int, lease: Callable[[], "Lease"]) -> None:
+    def __init__(self, work: Work, workers: int, lease: Callable[[], Lease]) -> None:
         shipment = Shipment(work)
         self._job = shipment.pack_job()  # first, so that no worker starts for a body that fails
         self._settings = take_snapshot()

@@ -122,7 +122,7 @@ class ForkSession(LocalSession):
             channel.flush()
             while not (replies := channel.receive()):
                 pass
-        except (EOFError, OSError):
+        except EOFError, OSError:
             return None if request == _LAUNCH else 1
         return replies[0].second if replies[0].first else None
 
@@ -162,7 +162,7 @@ def _nudge(pid: int, core: int, allowed: list[int]) -> None:
 
 
 def _fork_quietly() -> int:
-    """Python 3.12 and later warn about any other thread, even those known to be harmless."""
+    """Python warns about any other thread, even those known to be harmless."""
     silence = ("ignore", None, DeprecationWarning, None, 0)
     filters = warning_filters()
     filters.insert(0, silence)  # catch_warnings would make "once" warnings show again

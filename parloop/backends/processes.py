@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from mmap import mmap
-from typing import Final, TypeVar
+from typing import Final
 
 from parloop.core import board
 from parloop.core.board import Board
@@ -21,12 +21,11 @@ from parloop.workers.lifeline import tie
 _EXIT_SECONDS: Final = 1.0
 _HEAD_START_SECONDS: Final = 0.0003  # for the caller, which would have to share the GIL
 _MOST_WORKERS: Final = 2048
-Memory = TypeVar("Memory", bound=mmap)
 Poll = Callable[[], int | None]  # the exit code (a signal's is negative), or None while it runs
 
 # Held from a link's creation to its worker's start, so that no other worker inherits its far end.
 launching = threading.RLock()
-_links: "Living[Link]" = Living()
+_links: Living[Link] = Living()
 
 
 class Link:
@@ -96,7 +95,9 @@ def _give_way_to_caller(pid: int) -> None:
         pass
 
 
-def new_boards(count: int, make_memory: Callable[[int], Memory]) -> tuple[Memory, list[Board]]:
+def new_boards[Memory: mmap](
+    count: int, make_memory: Callable[[int], Memory]
+) -> tuple[Memory, list[Board]]:
     if count > _MOST_WORKERS:
         raise ValueError(f"One machine can have {_MOST_WORKERS} workers at most, not {count}.")
     memory = make_memory(count * board.SIZE)

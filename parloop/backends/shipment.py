@@ -9,7 +9,7 @@ from parloop.backends.contract import Work
 from parloop.core.errors import TransferError
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk, Event, Fatal, Report
-from parloop.core.values import ATOMS, brief, is_instance, name_range
+from parloop.core.values import ATOMS, DICTS, brief, is_instance, name_range
 from parloop.transport.capture import Variable
 from parloop.transport.channel import EMPTY
 from parloop.transport.compaction import compact
@@ -183,7 +183,7 @@ def pack_export(name: str, value: Any) -> Parcel:
 
 
 def _parts(value: Any) -> list[tuple[str, Any]]:
-    if isinstance(value, dict):
+    if isinstance(value, DICTS):
         return [(f"[{brief(key)}]", item) for key, item in islice(value.items(), 1000)]
     if isinstance(value, list | tuple):
         return [(f"[{index}]", item) for index, item in enumerate(value[:1000])]

@@ -56,11 +56,13 @@ def _inspected_once(function: Callable[..., Any]) -> Signature | None:
 
 def _inspected(function: Callable[..., Any]) -> Signature | None:
     import inspect
+    from annotationlib import Format
 
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
+    try:  # annotations may name what only a type checker imports
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+    except TypeError, ValueError:
         return None
+    parameters = signature.parameters.values()
     return Signature(
         tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD),
         tuple(p.name for p in parameters if p.kind == p.KEYWORD_ONLY),

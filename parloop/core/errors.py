@@ -7,7 +7,6 @@ from types import FrameType, TracebackType
 from typing import Any
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_get_filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)
 
 
 class ParloopError(Exception):
@@ -62,7 +61,7 @@ def name_in_users_code(owner: object) -> str:
 
 def warning_filters() -> list[Any]:
     """The list in force. On free-threaded Python, `catch_warnings` keeps it in the context."""
-    filters: list[Any] = _get_filters()
+    filters: list[Any] = warnings._get_filters()  # type: ignore[attr-defined]
     return filters
 
 

@@ -13,10 +13,6 @@ def is_pandas(data: Any) -> bool:
     return is_instance(data, "pandas", "DataFrame") or is_instance(data, "pandas", "Series")
 
 
-def is_pandas_2() -> bool:
-    return str(sys.modules["pandas"].__version__).startswith("2.")
-
-
 def wrap(frame: Any) -> Any:
     import narwhals
 

@@ -8,13 +8,12 @@ import gc
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Final, Generic, TypeVar
+from typing import Final
 
-T = TypeVar("T")
 _POOL_BYTES: Final = 1 << 14
 
 
-class Living(Generic[T]):
+class Living[T]:
     """A WeakSet whose members leave it without running Python code."""
 
     def __init__(self) -> None:

@@ -12,9 +12,8 @@ import sys
 import threading
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _marks: dict[CodeType, bool] = {}
 
 # The wrappers in `signal` convert to and from enums, which takes 5 % of a small loop.
@@ -23,12 +22,12 @@ get_handler: Callable[[int], Any] = _signal.getsignal
 DEFAULT_HANDLER: Final = _signal.SIG_DFL
 
 
-def interruptible(function: _Function) -> _Function:
+def interruptible[Function: Callable[..., Any]](function: Function) -> Function:
     _marks[function.__code__] = True
     return function
 
 
-def uninterruptible(function: _Function) -> _Function:
+def uninterruptible[Function: Callable[..., Any]](function: Function) -> Function:
     _marks[function.__code__] = False
     return function
 

@@ -37,7 +37,7 @@ class Chunk:
         self.is_suspect = is_suspect  # a worker has died somewhere in here
 
     @classmethod
-    def received(cls, start: int, stop: int, contents: Any, tables: Sequence[Any]) -> "Chunk":
+    def received(cls, start: int, stop: int, contents: Any, tables: Sequence[Any]) -> Chunk:
         """From what `Shipment.pack_chunk` sent. Without columns, it is of the tables."""
         columns, *details = contents or ((),)
         return cls(start, stop, columns or [t[start:stop] for t in tables], start, *details)
@@ -45,7 +45,7 @@ class Chunk:
     def __len__(self) -> int:
         return self.stop - self.start
 
-    def part(self, start: int, stop: int, attempt: int = 0) -> "Chunk":
+    def part(self, start: int, stop: int, attempt: int = 0) -> Chunk:
         return Chunk(start, stop, self.columns, self.base, self.cuts, attempt, self.is_suspect)
 
     def columns_of(self, start: int, stop: int) -> list[Any]:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, Final
 
-from parloop.core.values import ATOMS, library_of
+from parloop.core.values import ATOMS, SENTINELS, library_of
 
 SMALL_ARRAY_BYTES: Final = 16 << 10
 _SMALL_CONTAINER: Final = 256
@@ -29,7 +29,7 @@ _UNCHANGING: Final = {
 
 @lru_cache(maxsize=256)
 def is_unchanging(cls: type) -> bool:
-    if cls in ATOMS or cls in (object, FunctionType, BuiltinFunctionType):
+    if cls in ATOMS or cls in SENTINELS or cls in (FunctionType, BuiltinFunctionType):
         return True
     ancestors = {(library_of(base), base.__name__) for base in cls.__mro__}
     if ("numpy", "generic") in ancestors:

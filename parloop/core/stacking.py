@@ -147,7 +147,7 @@ def _table_parts(numbered: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         if is_frame(result):
             parts.append((source, result))
         elif type(result) is list and all(
-            isinstance(r, dict | Labeled) or is_frame(r) for r in result
+            isinstance(r, Mapping | Labeled) or is_frame(r) for r in result
         ):
             parts += [(source, item) for item in result]
         elif not (is_instance(result, "numpy", "ndarray") and result.size == 0):

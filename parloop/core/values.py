@@ -1,5 +1,6 @@
 """Small questions about users' values, answered without importing their libraries."""
 
+import builtins
 import enum
 import reprlib
 import sys
@@ -10,6 +11,9 @@ from typing import Any, Final, NamedTuple
 
 # Values of these types cannot change and hold no other object.
 ATOMS: Final = frozenset({int, float, complex, bool, str, bytes, range, type(None)})
+# `frozendict` and `sentinel` are new in Python 3.15.
+DICTS: Final[tuple[Any, ...]] = (dict, getattr(builtins, "frozendict", dict))
+SENTINELS: Final = frozenset[Any]({object, getattr(builtins, "sentinel", object)})
 
 
 class _Missing(enum.Enum):
@@ -61,7 +65,7 @@ def types_in(values: Iterable[Any]) -> set[type]:
 def length_of(values: Any) -> int | None:
     try:
         return len(values)
-    except (TypeError, OverflowError, ValueError):  # unsized, a vast range, or pandas 2's groups
+    except TypeError, OverflowError:  # unsized, or a vast range
         return None
 
 

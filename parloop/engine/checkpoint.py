@@ -115,7 +115,7 @@ class Checkpoint:
         about = self._store.about()
         try:
             stored, files = json.loads(about["version"]), json.loads(about["files"])
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise self._store.corrupt() from None
         if stored != version:
             if stored.startswith("auto:") and version.startswith("auto:"):
@@ -197,7 +197,7 @@ def _stamps(paths: Iterable[Any]) -> Stamps:
     for path in dict.fromkeys(paths):
         try:
             status = os.stat(path) if isinstance(path, str) else path.stat()
-        except (OSError, ValueError):
+        except OSError, ValueError:
             continue
         if stat.S_ISREG(status.st_mode):
             stamps[path] = [status.st_size, getattr(status, "st_mtime_ns", 0) or status.st_mtime]

@@ -54,7 +54,7 @@ class Execution:
             self._finish(has_failed=False)
         return result
 
-    def stream(self) -> Generator[Any, None, None]:
+    def stream(self) -> Generator[Any]:
         outbox = self._state.collector.outbox()
         try:
             is_running = is_first = True

@@ -50,7 +50,7 @@ class Progress:
             bar.total = self._run.finished if is_complete else bar.total
             bar.close(self._run.finished, perf_counter() - self._began)
 
-    def _new_bar(self) -> "Bar":
+    def _new_bar(self) -> Bar:
         from parloop.engine.bars import NotebookBar, TerminalBar
 
         label = self._wish if isinstance(self._wish, str) else None

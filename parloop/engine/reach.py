@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from parloop.core.binding import Binding, signature_of
 from parloop.core.errors import CaptureError
-from parloop.core.values import ATOMS, is_instance
+from parloop.core.values import ATOMS, SENTINELS, is_instance
 from parloop.engine.input_generators import recurring_in
 from parloop.engine.plan import Plan
 from parloop.transport.capture import MOST_GENERATORS, Capture
@@ -44,7 +44,7 @@ def _bystanders(plan: Plan) -> Iterator[Any]:
         for source in level.sources:
             if type(source.values) in (list, tuple):
                 for value in source.values[:_SAMPLES]:
-                    if type(value) in (str, FunctionType):
+                    if type(value) in (str, FunctionType) or type(value) in SENTINELS:
                         yield value
                     elif type(value) not in ATOMS:
                         yield type(value)

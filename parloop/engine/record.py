@@ -80,7 +80,7 @@ class Run:
         return "\n".join(lines)
 
 
-def _as_spells(numbers: "array[float]") -> list[Spell]:
+def _as_spells(numbers: array[float]) -> list[Spell]:
     return [Spell(*numbers[start : start + 4]) for start in range(0, len(numbers), 4)]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat
 from typing import Any, Final
 
-from parloop.core.frames import is_pandas, is_pandas_2, row_cutter, select_rows
+from parloop.core.frames import row_cutter, select_rows
 from parloop.transport.compaction import compact
 
 FEW_GROUPS: Final = 1 << 16  # NumPy sorts numbers of 16 bits in linear time
@@ -21,7 +21,7 @@ class Table(ABC):
     def __iter__(self) -> Iterator[Any]: ...
 
     @abstractmethod
-    def part(self, start: int, stop: int) -> "Table":
+    def part(self, start: int, stop: int) -> Table:
         """When it is pickled, it must take along only the data that it needs."""
 
     def __getitem__(self, which: int | slice) -> Any:
@@ -46,7 +46,7 @@ class SeriesValues(Table):
     def __iter__(self) -> Iterator[Any]:
         yield from self.data
 
-    def part(self, start: int, stop: int) -> "SeriesValues":
+    def part(self, start: int, stop: int) -> SeriesValues:
         return SeriesValues(self.data.iloc[start:stop])
 
 
@@ -62,7 +62,7 @@ class Stretches(Table):
         self._order = order
 
     @classmethod
-    def of_groups(cls, data: Any, keys: list[Any], sizes: Any, ranks: Any) -> "Stretches":
+    def of_groups(cls, data: Any, keys: list[Any], sizes: Any, ranks: Any) -> Stretches:
         """``ranks`` has a number from 0 up for each row, which sorts as the row's key does."""
         import numpy
 
@@ -75,7 +75,7 @@ class Stretches(Table):
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
-    def part(self, start: int, stop: int) -> "Stretches":
+    def part(self, start: int, stop: int) -> Stretches:
         keys = None if self._keys is None else self._keys[start:stop]
         part = Stretches(self.data, self._bounds[start : stop + 1], keys, self._order)
         return part if self._order is None else Stretches(*part._own_rows())
@@ -93,10 +93,7 @@ class Stretches(Table):
             for start in range(0, len(self), 256):
                 yield from self.part(start, min(start + 256, len(self)))
             return
-        data = self.data
-        if self._keys is not None and is_pandas(data) and is_pandas_2():
-            data = data.copy()  # or a change to a group would reach a nested loop's next round
-        parts = map(row_cutter(data), map(slice, self._bounds, self._bounds[1:]))
+        parts = map(row_cutter(self.data), map(slice, self._bounds, self._bounds[1:]))
         yield from parts if self._keys is None else zip(self._keys, parts)
 
 
@@ -112,7 +109,7 @@ class Repeated(Table):
     def __len__(self) -> int:
         return self._length
 
-    def part(self, start: int, stop: int) -> "Repeated":
+    def part(self, start: int, stop: int) -> Repeated:
         values, each, size = self._values, self._each, len(self._values)
         first, skipped = divmod((self._skipped + start) % (each * size), each)
         end = first + 1 + max(skipped + stop - start - 1, 0) // each
@@ -144,7 +141,7 @@ class Zipped(Table):
     def __iter__(self) -> Iterator[Any]:
         return zip(*self.columns)
 
-    def part(self, start: int, stop: int) -> "Zipped":
+    def part(self, start: int, stop: int) -> Zipped:
         return Zipped([column[start:stop] for column in self.columns])
 
     def __reduce__(self) -> Any:
@@ -156,9 +153,7 @@ def groups_in(grouped: Any) -> Stretches | list[Any]:
     names = grouped.keys if type(grouped.keys) is list else [grouped.keys]
     data = grouped._selected_obj  # nothing public tells which columns were selected
     is_by_name = grouped.level is None and all(type(name) is str for name in names)
-    # Before pandas 3, the parts of a combined key are NumPy's scalars only while iterating.
-    has_same_keys = len(names) == 1 or not is_pandas_2()
-    if is_by_name and has_same_keys and grouped.as_index:
+    if is_by_name and grouped.as_index:
         sizes = grouped.size()
         keys = list(zip(sizes.index) if grouped.keys == names[:1] else sizes.index)
         if sizes.all():  # pandas's versions differ on whether an unused category is a group

@@ -48,7 +48,7 @@ def pools_behind(iterator: Any) -> list[tuple[Any, ...]] | None:
     return None if _needs_care(pool) else [pool]
 
 
-def repeated_by(iterator: "itertools.repeat[Any]") -> list[Any]:
+def repeated_by(iterator: itertools.repeat[Any]) -> list[Any]:
     """The one value, for which it has no attribute."""
     return gc.get_referents(iterator)[-1:]
 

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from parloop.backends.contract import Backend, Pool, Session, Work
 from parloop.backends.cores import detect_cores
 from parloop.backends.shipment import pack_export
 from parloop.core.errors import BackendError, require_callable, require_count
 from parloop.loop.loop import foreach, on_each_worker, times
-
-T = TypeVar("T")
 
 
 class Cluster(Backend):
@@ -40,14 +38,14 @@ class Cluster(Backend):
             )
         return self._pool.start(work, workers)
 
-    def call(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
+    def call[T](self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
         """Run ``fn(*args, **kwargs)`` once on each worker, and list the results by worker."""
         require_callable("The argument of .call", fn)
         body = partial(fn, *args, **kwargs) if args or kwargs else fn
         results: list[T] = on_each_worker(times(self._size)).dopar(body, backend=self)
         return results
 
-    def scatter(self, fn: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    def scatter[T](self, fn: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Run ``fn(items[i])`` on worker ``i``, which is sent no other item."""
         if len(items) != self._size:
             raise ValueError(

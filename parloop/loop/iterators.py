@@ -22,7 +22,7 @@ class _Rows(Table):
     def __len__(self) -> int:
         return self._height
 
-    def part(self, start: int, stop: int) -> "_Rows":
+    def part(self, start: int, stop: int) -> _Rows:
         return _Rows(select_rows(self.data, slice(start, stop)))
 
     def __iter__(self) -> Iterator[dict[Any, Any]]:

@@ -1,8 +1,10 @@
 """`foreach`, `times`, and the options of the loops that they make."""
 
+from __future__ import annotations  # or `inspect.signature` would need the checker's imports
+
 import os
 from collections.abc import Callable, Generator, Iterable
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from parloop.backends.registry import SEQUENTIAL, Choice, resolve
 from parloop.core.binding import Name, bind
@@ -17,25 +19,23 @@ from parloop.workers.job import Retries
 if TYPE_CHECKING:
     from parloop.timing.table import Timings
 
-T = TypeVar("T")
 # For type checkers: `Plain` while the result is a list of the body's values, and then `Shaped`.
-Shape = TypeVar("Shape", covariant=True)
-Plain = Literal["plain"]
-Shaped = Literal["shaped"]
+type Plain = Literal["plain"]
+type Shaped = Literal["shaped"]
 
 
-def foreach(*iterables: Iterable[Any], **named: Iterable[Any]) -> "Loop[Plain]":
+def foreach(*iterables: Iterable[Any], **named: Iterable[Any]) -> Loop[Plain]:
     """A loop whose variables advance together. Run it with `.do`, `.dopar` or `.stream`."""
     return Loop(_with_level(Plan((), ()), iterables, named))
 
 
-def times(n: int) -> "Loop[Plain]":
+def times(n: int) -> Loop[Plain]:
     """A loop of ``n`` iterations, for a body without arguments."""
     source = Source("times()", range(require_count("The number of times", n, 0)))
     return Loop(Plan((Level((source,)),), (None,)))
 
 
-class Loop(Generic[Shape]):
+class Loop[Shape]:
     """An immutable description of a loop: each option gives a new one."""
 
     __slots__ = ("_plan",)
@@ -44,7 +44,7 @@ class Loop(Generic[Shape]):
         self._plan = plan
 
     @overload
-    def do(self: "Loop[Plain]", body: Callable[..., T]) -> list[T]: ...
+    def do[T](self: Loop[Plain], body: Callable[..., T]) -> list[T]: ...
     @overload
     def do(self, body: Callable[..., Any]) -> Any: ...
     def do(self, body: Callable[..., Any]) -> Any:
@@ -52,8 +52,8 @@ class Loop(Generic[Shape]):
         return Execution(self._plan, body, Choice(SEQUENTIAL, None, ".do runs there")).result()
 
     @overload
-    def dopar(
-        self: "Loop[Plain]",
+    def dopar[T](
+        self: Loop[Plain],
         body: Callable[..., T],
         *,
         backend: object = None,
@@ -70,20 +70,20 @@ class Loop(Generic[Shape]):
         return Execution(self._plan, body, resolve(backend, workers)).result()
 
     @overload
-    def stream(
-        self: "Loop[Plain]",
+    def stream[T](
+        self: Loop[Plain],
         body: Callable[..., T],
         *,
         backend: object = None,
         workers: int | None = None,
-    ) -> Generator[T, None, None]: ...
+    ) -> Generator[T]: ...
     @overload
     def stream(
         self, body: Callable[..., Any], *, backend: object = None, workers: int | None = None
-    ) -> Generator[Any, None, None]: ...
+    ) -> Generator[Any]: ...
     def stream(
         self, body: Callable[..., Any], *, backend: object = None, workers: int | None = None
-    ) -> Generator[Any, None, None]:
+    ) -> Generator[Any]:
         """Yield results as workers deliver them. Closing the generator stops the work."""
         outermost = self._plan.levels[0]
         if outermost.combiner is not AS_LIST or outermost.final:
@@ -99,7 +99,7 @@ class Loop(Generic[Shape]):
         workers: Iterable[int] | None = None,
         *,
         backend: object = None,
-    ) -> "Timings":
+    ) -> Timings:
         """The speed-up over `.do` for each number of workers, by default 1, 2, 4 and so on."""
         from parloop.timing.scaling import scaling
 
@@ -110,11 +110,11 @@ class Loop(Generic[Shape]):
         /,
         *iterables: Iterable[Any] | Callable[..., Any],
         **named: Iterable[Any] | Callable[..., Any],
-    ) -> "Loop[Shaped]":
+    ) -> Loop[Shaped]:
         """Nest a level. In place of an iterable, a function of outer variables may give one."""
         return Loop(_with_level(self._plan, iterables, named))
 
-    def when(self, predicate: Callable[..., object]) -> "Loop[Shape]":
+    def when(self, predicate: Callable[..., object]) -> Loop[Shape]:
         """Keep only the items of the current level for which ``predicate`` is true."""
         require_callable("The argument of .when", predicate)
         test = bind(predicate, self._plan.names, role="The .when predicate").adapt(predicate)
@@ -122,7 +122,7 @@ class Loop(Generic[Shape]):
 
     def combine(
         self, how: str | Callable[..., Any], *, init: Any = MISSING, associative: bool = False
-    ) -> "Loop[Shaped]":
+    ) -> Loop[Shaped]:
         """Combine the current level's results.
 
         ``how`` is "c", "rbind", "cbind", "+", "*", "min" or "max"; a function of two arguments,
@@ -132,36 +132,36 @@ class Loop(Generic[Shape]):
 
     def multicombine(
         self, fn: str | Callable[..., Any], *, init: Any = MISSING, maxcombine: int = 100
-    ) -> "Loop[Shaped]":
+    ) -> Loop[Shaped]:
         """Combine with ``fn(*results)``, at most ``maxcombine`` at a time, as R does."""
         limit = require_count("maxcombine", maxcombine, 2)
         return self._with_level_options(combiner=multicombiner(fn, init, limit))
 
-    def final(self, fn: Callable[[Any], Any]) -> "Loop[Shaped]":
+    def final(self, fn: Callable[[Any], Any]) -> Loop[Shaped]:
         """Call ``fn`` once on the current level's combined result."""
         require_callable("The argument of .final", fn)
         bind(fn, (0,), role="The .final function")
         return self._with_level_options(final=fn)
 
     @overload
-    def errors(self, policy: Literal["stop", "remove"]) -> "Loop[Shape]": ...
+    def errors(self, policy: Literal["stop", "remove"]) -> Loop[Shape]: ...
     @overload
-    def errors(self, policy: Literal["pass"]) -> "Loop[Shaped]": ...
-    def errors(self, policy: str) -> "Loop[Any]":
+    def errors(self, policy: Literal["pass"]) -> Loop[Shaped]: ...
+    def errors(self, policy: str) -> Loop[Any]:
         """Stop at a failure, remove its result, or pass the exception on in its place."""
         if policy not in ("stop", "remove", "pass"):
             raise ValueError(f'Unknown error policy {policy!r}. Use "stop", "remove" or "pass".')
         return self._with(errors=policy)
 
-    def labeled(self) -> "Loop[Shaped]":
+    def labeled(self) -> Loop[Shaped]:
         """Make each result a pair of the iteration's variables and its value."""
         return self._with(is_labeled=True)
 
-    def seed(self, n: int) -> "Loop[Shape]":
+    def seed(self, n: int) -> Loop[Shape]:
         """Give each iteration its own stream of `random`, `np.random` and `parloop.rng()`."""
         return self._with(seed=require_count("The seed", n, 0))
 
-    def setup(self, /, **factories: Callable[[], Any]) -> "Loop[Shape]":
+    def setup(self, /, **factories: Callable[[], Any]) -> Loop[Shape]:
         """Call each factory once per worker, and pass its value to the body by that name."""
         for name, factory in factories.items():
             require_callable(f"`{name}` in .setup", factory)
@@ -169,7 +169,7 @@ class Loop(Generic[Shape]):
         _require_distinct((*self._plan.names, *factories))
         return self._with(setup=self._plan.setup | factories)
 
-    def export(self, /, **values: Any) -> "Loop[Shape]":
+    def export(self, /, **values: Any) -> Loop[Shape]:
         """Add globals that the body reaches only through a string that it computes."""
         return self._with(exports=self._plan.exports | values)
 
@@ -179,7 +179,7 @@ class Loop(Generic[Shape]):
         *,
         wait: float = 0,
         on: type[Exception] | tuple[type[Exception], ...] = Exception,
-    ) -> "Loop[Shape]":
+    ) -> Loop[Shape]:
         """Run a failing iteration up to ``n`` more times, doubling ``wait`` each time.
 
         With ``n`` of 0, nothing runs twice, even after a crash.
@@ -190,13 +190,13 @@ class Loop(Generic[Shape]):
         limit = require_count("The number of retries", n, 0)
         return self._with(retries=Retries(limit, _seconds("wait", wait, may_be_zero=True), on))
 
-    def timeout(self, seconds: float) -> "Loop[Shape]":
+    def timeout(self, seconds: float) -> Loop[Shape]:
         """Fail an iteration with TimeoutError once it has run for this long."""
         return self._with(timeout=_seconds("The timeout", seconds, may_be_zero=False))
 
     def checkpoint(
         self, path: str | os.PathLike[str], *, version: str | None = None
-    ) -> "Loop[Shape]":
+    ) -> Loop[Shape]:
         """Store finished results in a file, so that a later run does only the rest.
 
         Results are kept for as long as the code, its captured data and the seed stay the same, or
@@ -206,24 +206,24 @@ class Loop(Generic[Shape]):
             raise TypeError(f"version must be a string: write version={str(version)!r}.")
         return self._with(checkpoint=(os.path.abspath(os.path.expanduser(path)), version))
 
-    def unordered(self) -> "Loop[Shape]":
+    def unordered(self) -> Loop[Shape]:
         """Combine or stream results as they finish."""
         return self._with(is_ordered=False)
 
-    def chunksize(self, n: int) -> "Loop[Shape]":
+    def chunksize(self, n: int) -> Loop[Shape]:
         """Give workers ``n`` iterations at a time, in place of the automatic choice."""
         return self._with(chunksize=require_count("The chunk size", n, 1))
 
-    def progress(self, show: bool | str = True) -> "Loop[Shape]":
+    def progress(self, show: bool | str = True) -> Loop[Shape]:
         """Force the progress bar on or off. A string is its label."""
         if not isinstance(show, bool | str):
             raise TypeError(f".progress takes True, False or a label, not {show!r}.")
         return self._with(progress=show)
 
-    def _with(self, **options: Any) -> "Loop[Any]":
+    def _with(self, **options: Any) -> Loop[Any]:
         return Loop(self._plan._replace(**options))
 
-    def _with_level_options(self, **options: Any) -> "Loop[Any]":
+    def _with_level_options(self, **options: Any) -> Loop[Any]:
         *outer, current = self._plan.levels
         return self._with(levels=(*outer, current._replace(**options)))
 

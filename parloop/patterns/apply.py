@@ -1,15 +1,13 @@
 """snow's apply family."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from parloop import chunks, columns, foreach, get_workers
 
-T = TypeVar("T")
 
-
-def par_map(fn: Callable[..., T], xs: Iterable[Any], *more: Iterable[Any]) -> list[T]:
+def par_map[T](fn: Callable[..., T], xs: Iterable[Any], *more: Iterable[Any]) -> list[T]:
     """``list(map(fn, xs, *more))``, in parallel."""
     results: list[T] = foreach(xs, *more).dopar(fn)
     return results
@@ -39,10 +37,8 @@ def par_apply(fn: Callable[[Any], Any], x: Any, axis: int) -> Any:
                 f"Results must have one shape, but iteration {number} gave {numpy.shape(result)} "
                 f"and the first {shape}. To get a list of them, use par_map."
             )
-    added = numpy.arange(len(shape))
-    return numpy.moveaxis(
-        numpy.array(results).reshape(outer + shape), added + len(outer), added + axis
-    )
+    stacked = numpy.array(results).reshape(outer + shape)
+    return numpy.moveaxis(stacked, range(len(outer), stacked.ndim), range(axis, axis + len(shape)))
 
 
 def _apply_to_pandas(fn: Callable[[Any], Any], frame: Any, axis: int) -> Any:
@@ -58,7 +54,7 @@ def _apply_to_pandas(fn: Callable[[Any], Any], frame: Any, axis: int) -> Any:
     along = frame.columns if axis else frame.index
     series = [
         result
-        if isinstance(result, pandas.Series | dict)
+        if isinstance(result, pandas.Series | Mapping)
         else pandas.Series(result, along if len(result) == len(along) else None)
         for result in results
     ]

@@ -17,7 +17,7 @@ _PLAIN_NUMBERS: Final = frozenset({int, float, bool})
 
 
 def mapreduce(
-    items: "Iterable[Any] | Loop[Any]",
+    items: Iterable[Any] | Loop[Any],
     map: Callable[..., Any],
     reduce: str | Callable[[Any, list[Any]], Any],
 ) -> dict[Any, Any]:

@@ -69,7 +69,7 @@ class _Owner:
     pass
 
 
-def partition(frame: Any, by: Any = None, cluster: Cluster | None = None) -> "Partition":
+def partition(frame: Any, by: Any = None, cluster: Cluster | None = None) -> Partition:
     """Spread a frame over a cluster's workers, in whole groups and with rows in balance.
 
     The cluster is by default the registered one, or else one that lasts as long as the partition.
@@ -108,7 +108,7 @@ class Partition:
         self._layout = layout
         weakref.finalize(self, layout.cluster.discard, self.name).atexit = False
 
-    def map(self, fn: Callable[[Any], Any]) -> "Partition":
+    def map(self, fn: Callable[[Any], Any]) -> Partition:
         """A new partition of ``fn(frame)`` for each group, computed where the group is."""
         if not callable(fn):
             raise TypeError(f"map takes a function of one frame, not {fn!r}.")

@@ -7,7 +7,6 @@ from functools import lru_cache
 from types import CodeType
 from typing import Final, NamedTuple
 
-ATTRIBUTE_LOADS: Final = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _GLOBAL_USES: Final = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"})
 _ASSIGNMENTS: Final = frozenset({"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"})
 
@@ -44,7 +43,7 @@ def mentions(code: CodeType) -> Mentions:
     for number, step in enumerate(steps):
         if step.opname in _GLOBAL_USES or step.opname == "LOAD_DEREF":
             end = number + 1
-            while steps[end].opname in ATTRIBUTE_LOADS:
+            while steps[end].opname == "LOAD_ATTR":
                 end += 1
             chains = free_chains if step.opname == "LOAD_DEREF" else global_chains
             chains.setdefault(step.argval, []).append(tuple(s.argval for s in steps[number:end]))

@@ -10,11 +10,12 @@ from itertools import islice, repeat
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, NamedTuple
 
-from parloop.core.values import ATOMS, brief, is_instance, library_of
+from parloop.core.values import ATOMS, DICTS, SENTINELS, brief, is_instance, library_of
 from parloop.transport.bytecode import Chain, mentions, quoted_names
 from parloop.transport.contents import CONTAINERS, ITEMS_PER_CONTAINER, OPAQUE_LIBRARIES, members_of
 from parloop.transport.definitions import imported_modules, is_mirrored, used_globals
 from parloop.transport.generators import global_generator_module, is_generator
+from parloop.transport.lazy_imports import LAZY_IMPORT, resolve, resolve_all
 from parloop.transport.modules import is_users_module, is_users_namespace
 
 # Code is followed to its end, but data is only sampled, nearest first, so that size costs nothing.
@@ -32,7 +33,7 @@ class Reach(NamedTuple):
     through: tuple[str, ...] = ()  # attributes that code must mention for the way to be taken
     library_depth: int = 0  # steps taken inside objects of libraries' classes
 
-    def to(self, suffix: str) -> "Reach":
+    def to(self, suffix: str) -> Reach:
         if self.library_depth:
             return self._replace(library_depth=self.library_depth + 1)
         return self._replace(label=self.label + suffix)
@@ -96,7 +97,7 @@ class Capture:
             self._visit_random_function(value, attributes)
         if attributes and is_mirrored(value):
             if namespace is None and attributes[0] in vars(value):
-                inner = vars(value)[attributes[0]]
+                inner = resolve(vars(value), attributes[0])
                 self._add_variable(reach, attributes[0], inner, vars(value), attributes[1:])
         elif attributes[:1] != ("name",):  # an open file's name is harmless
             self._add(Reach(name, reach.through), value)
@@ -113,7 +114,7 @@ class Capture:
                 if name in function.__globals__:
                     self.quoted.append((function, name))
                     # A column may share its name with an unrelated variable: raise no alarm.
-                    self._add(Reach(name, _NEVER), function.__globals__[name])
+                    self._add(Reach(name, _NEVER), resolve(function.__globals__, name))
         self._search()
 
     def _visit(self, reach: Reach, value: Any) -> None:
@@ -131,13 +132,15 @@ class Capture:
             self._visit_class(reach, value)
         elif issubclass(cls, ModuleType):
             if is_mirrored(value):
-                self._add_members(reach, vars(value).items())
+                resolve_all(vars(value))
+                members = vars(value).items()
+                self._add_members(reach, members)
                 self.variables += (
-                    Variable(k, v, vars(value))
-                    for k, v in vars(value).items()
-                    if not k.startswith("__")
+                    Variable(k, v, vars(value)) for k, v in members if not k.startswith("__")
                 )
-        elif cls is object:
+        elif cls is LAZY_IMPORT:
+            pass  # it has failed
+        elif cls in SENTINELS:
             self.identities.append(value)
         elif is_generator(value):
             self.generators.append((reach, value))
@@ -188,12 +191,12 @@ class Capture:
 
     def _visit_data(self, reach: Reach, value: Any) -> None:
         cls = type(value)
-        if issubclass(cls, dict):
-            self._add_items(reach, dict.items(value))
+        if mapping := next((base for base in DICTS if issubclass(cls, base)), None):
+            self._add_items(reach, mapping.items(value))
         for container in CONTAINERS:
             if issubclass(cls, container):
                 self._add_items(reach, enumerate(container.__iter__(value)))
-        if cls is dict or cls in CONTAINERS or library_of(cls) in OPAQUE_LIBRARIES:
+        if cls in DICTS or cls in CONTAINERS or library_of(cls) in OPAQUE_LIBRARIES:
             return
         if cls is partial:
             self._add(reach, value.func)
@@ -207,7 +210,7 @@ class Capture:
         members = members_of(value)
         self._budget -= 1 + len(members) // 4
         self._add_members(reach, islice(members.items(), _DATA_BUDGET))
-        if (not members or cls is staticmethod) and not issubclass(cls, (dict, *CONTAINERS)):
+        if (not members or cls is staticmethod) and not issubclass(cls, (*DICTS, *CONTAINERS)):
             for part in gc.get_referents(value)[:ITEMS_PER_CONTAINER]:  # a compiled class
                 self._add(reach.to(""), part)
 

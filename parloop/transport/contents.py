@@ -8,7 +8,7 @@ from itertools import islice, repeat
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
-from parloop.core.values import ATOMS, is_instance, library_of
+from parloop.core.values import ATOMS, DICTS, is_instance, library_of
 from parloop.transport.modules import is_users_module
 
 CONTAINERS: Final = (list, tuple, set, frozenset, deque)
@@ -72,7 +72,7 @@ def members_of(value: Any) -> dict[str, Any]:
         for name in [slots] if isinstance(slots, str) else slots:
             try:
                 members[name] = vars(cls)[name].__get__(value)
-            except (AttributeError, KeyError):
+            except AttributeError, KeyError:
                 pass  # not set, or private and so stored under another name
     try:
         own: dict[str, Any] = object.__getattribute__(value, "__dict__")
@@ -101,8 +101,8 @@ def _ways_into(cls: type, into_libraries: bool) -> tuple[Any, bool]:
     """What gives an instance's items, and whether its attributes count."""
     if issubclass(cls, type | ModuleType):
         return None, False
-    iterators = (container.__iter__ for container in CONTAINERS if issubclass(cls, container))
-    container = dict.values if issubclass(cls, dict) else next(iterators, None)
+    ways = [base.values for base in DICTS if issubclass(cls, base)]
+    ways += [base.__iter__ for base in CONTAINERS if issubclass(cls, base)]
     is_users = is_users_module(cls.__module__) or cls.__name__ == "SimpleNamespace"
     is_open = into_libraries and library_of(cls) not in (*OPAQUE_LIBRARIES, "builtins")
-    return container, is_users or is_open
+    return ways[0] if ways else None, is_users or is_open

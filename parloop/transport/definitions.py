@@ -13,8 +13,10 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any, Final
 
 from parloop.transport.bytecode import Chain, mentions
+from parloop.transport.lazy_imports import LAZY_IMPORT, resolve_chain
 from parloop.transport.ledger import Ledger, callers_classes, loading
 from parloop.transport.modules import identity_of, is_users_module, is_users_namespace, module_of
+from parloop.transport.type_hints import evaluated
 
 Reduction = tuple[Any, ...]
 Namespace = dict[str, Any]
@@ -42,6 +44,8 @@ def used_globals(function: FunctionType) -> Iterator[tuple[Namespace, str, Chain
     for chains in mentions(function.__code__).globals.values():
         for chain in chains:
             namespace = function.__globals__
+            if LAZY_IMPORT and chain[0] in namespace:
+                resolve_chain(namespace, chain)
             for depth, name in enumerate(chain):
                 if name not in namespace:
                     break
@@ -52,11 +56,8 @@ def used_globals(function: FunctionType) -> Iterator[tuple[Namespace, str, Chain
 
 
 def annotations_of(function: FunctionType) -> dict[str, Any]:
-    """Python 3.14 evaluates them only now, and they may name what only a type checker imports."""
-    try:
-        return function.__annotations__
-    except Exception:
-        return {}
+    annotations: dict[str, Any] = evaluated(function, "__annotations__", {})
+    return annotations
 
 
 def is_mirrored(value: object) -> bool:
@@ -119,6 +120,7 @@ class Definitions:
             "__defaults__": function.__defaults__,
             "__kwdefaults__": function.__kwdefaults__,
             "__annotations__": annotations_of(function),
+            "__type_params__": function.__type_params__,
             "__dict__": function.__dict__,
         }
         shell = (marshal.dumps(function.__code__), module, function.__closure__, address)

@@ -9,7 +9,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, Final, NamedTuple
 
-from parloop.transport.bytecode import ATTRIBUTE_LOADS, inner_code, instructions
+from parloop.transport.bytecode import inner_code, instructions
 
 ITEM: Final = "[]"
 HELD_ITEM: Final = "[]="  # an item by way of a local variable, which for an array may be a copy
@@ -22,7 +22,7 @@ class Path(NamedTuple):
     name: str
     steps: tuple[str, ...] = ()
 
-    def then(self, step: str) -> "Path":
+    def then(self, step: str) -> Path:
         return Path(self.is_global, self.name, (*self.steps, step))
 
 
@@ -56,11 +56,11 @@ class Effects:
 
 _NULL: Final = object()  # the spare slot beside a callable
 _ENDS_FLOW: Final = frozenset(
-    {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD"}
+    {"RETURN_VALUE", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD"}
 )
 _ONLY_POPS: Final = ("POP_", "STORE_", "DELETE_", "JUMP", "END_", "LIST_", "SET_", "MAP_", "DICT_")
-_NO_EFFECT: Final = frozenset({"PRECALL", "NOP", "NOT_TAKEN", "RESUME", "MAKE_CELL"})
-_JUMPS: Final = frozenset(dis.hasjrel)
+_NO_EFFECT: Final = frozenset({"NOP", "NOT_TAKEN", "RESUME", "MAKE_CELL"})
+_JUMPS: Final = frozenset(dis.hasjump)
 
 
 @lru_cache(maxsize=4096)
@@ -78,7 +78,6 @@ class _Interpreter:
         self.variables = variables
         self.returns = returns
         self.stack: list[Any] = []
-        self.keyword_names: tuple[str, ...] = ()
 
     def run(self, code: CodeType) -> None:
         at_jumps: dict[int, list[Any]] = {}
@@ -110,17 +109,14 @@ class _Interpreter:
             self.stack += [*[_NULL] * (change - 1), Path(True, value)]
         elif name.startswith(("LOAD_FAST", "STORE_FAST")) or name in ("LOAD_DEREF", "STORE_DEREF"):
             self.move_variables(name, value, code)
-        elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
+        elif name in ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"):
             self.stack.append(Constant(value))
         elif name == "PUSH_NULL":
             self.stack.append(_NULL)
-        elif name in ATTRIBUTE_LOADS:
+        elif name == "LOAD_ATTR":
             attribute = self.read(self.pop(1)[0], value) or _Attribute(value)
             self.stack += [*[_NULL] * change, attribute]
-        elif name in ("BINARY_SUBSCR", "BINARY_SLICE") or (name, step.argrepr) == (
-            "BINARY_OP",
-            ITEM,
-        ):
+        elif name == "BINARY_SLICE" or (name, step.argrepr) == ("BINARY_OP", ITEM):
             self.stack += [self.read(self.pop(1 - change)[0], ITEM)]
         elif name == "BINARY_OP" and step.argrepr.endswith("="):
             if isinstance(left := self.pop(2)[0], Path):
@@ -137,8 +133,6 @@ class _Interpreter:
         elif name == "STORE_GLOBAL":
             self.pop(1)
             found.stores.append(Path(True, value))
-        elif name == "KW_NAMES":
-            self.keyword_names = code.co_consts[step.arg or 0]
         elif name in ("CALL", "CALL_KW"):
             self.call(value, has_names=name == "CALL_KW")
         elif name == "CALL_FUNCTION_EX":
@@ -147,8 +141,8 @@ class _Interpreter:
         elif name == "POP_TOP":
             if isinstance(dropped := self.pop(1)[0], Call):
                 found.discarded.add(id(dropped))
-        elif name in ("RETURN_VALUE", "YIELD_VALUE", "RETURN_CONST"):
-            self.returns.append(Constant(value) if name == "RETURN_CONST" else self.pop(1)[0])
+        elif name in ("RETURN_VALUE", "YIELD_VALUE"):
+            self.returns += self.pop(1)
             self.stack += [None] * (name == "YIELD_VALUE")
         elif name == "BUILD_TUPLE":
             items = self.pop(value)
@@ -164,7 +158,7 @@ class _Interpreter:
             self.stack += [None] * (1 + max(change, 0))
 
     def move_variables(self, opname: str, names: Any, code: CodeType) -> None:
-        """From Python 3.13 on, one instruction may load or store two."""
+        """One instruction may load or store two."""
         verbs = [word for word in opname.split("_") if word in ("LOAD", "STORE")]
         for verb, name in zip(verbs, names if isinstance(names, tuple) else (names,)):
             if verb == "LOAD":
@@ -191,9 +185,7 @@ class _Interpreter:
             self.found.stores.append(owner.then(step))
 
     def call(self, count: int, has_names: bool) -> None:
-        names, self.keyword_names = self.keyword_names, ()
-        if has_names:
-            names = getattr(self.pop(1)[0], "value", ())
+        names = getattr(self.pop(1)[0], "value", ()) if has_names else ()
         first, second, *arguments = self.pop(count + 2)
         target = second if first is _NULL else first
         split = len(arguments) - len(names)

@@ -52,7 +52,7 @@ class _Loading(threading.local):
 
 loading = _Loading()
 # In a worker. Instances in its store outlive the loop, and so the ledger, that brought their class.
-callers_classes: "weakref.WeakKeyDictionary[type, int]" = weakref.WeakKeyDictionary()
+callers_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 
 
 def known(address: int) -> Any:

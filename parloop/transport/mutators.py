@@ -14,14 +14,14 @@ from parloop.transport.shared import mapping_under
 
 CHANGES_CONTAINER: Final = frozenset(
     "append appendleft extend extendleft insert add update subtract clear remove discard sort "
-    "reverse rotate __setitem__ __delitem__ put put_nowait write writelines".split()
+    "reverse rotate resize __setitem__ __delitem__ put put_nowait write writelines".split()
 )
-TAKES_FROM_CONTAINER: Final = frozenset({"pop", "popleft", "popitem", "read", "readline"})
+TAKES_FROM_CONTAINER: Final = frozenset("pop popleft popitem read readline take_bytes".split())
 _CHANGES_ARRAY: Final = frozenset({"fill", "sort", "partition", "put", "resize", "__setitem__"})
 _CHANGES_FRAME: Final = frozenset({"insert", "update", "pop", "__setitem__"})
 CHANGES_ARGUMENT: Final = frozenset(
-    "shuffle heappush heappop insort copyto fill_diagonal putmask setattr setitem readinto "
-    "recv_into".split()
+    "shuffle heappush heappush_max heappop heappop_max insort copyto fill_diagonal putmask "
+    "setattr setitem readinto recv_into".split()
 )
 
 

@@ -53,7 +53,7 @@ class Parcel:
         self.borrowed = 0  # what the files that other parcels use too count for in `size`
 
     @classmethod
-    def of(cls, data: bytes, buffers: list[memoryview], files: list[File]) -> "Parcel":
+    def of(cls, data: bytes, buffers: list[memoryview], files: list[File]) -> Parcel:
         if len(data) > _LARGE_PICKLE and CAN_PASS_FILES:
             data, buffers = b"", [*buffers, memoryview(data)]
         if not buffers:

@@ -9,15 +9,16 @@ import weakref
 from collections.abc import Callable
 from itertools import groupby
 from types import CellType, FunctionType, MethodType, ModuleType
-from typing import Any, Final
+from typing import Any, Final, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
 
 from parloop.core.garbage import collector_paused
-from parloop.core.values import ATOMS, library_of
-from parloop.transport import definitions
+from parloop.core.values import ATOMS, SENTINELS, library_of
+from parloop.transport import definitions, type_hints
 from parloop.transport.arrays import reduce_array, reduce_arrow, reduce_masked, reduce_to_parcel
 from parloop.transport.exceptions import reduce_exception
 from parloop.transport.generators import global_generator, global_generator_module
 from parloop.transport.indexes import reduce_labels, reduce_range
+from parloop.transport.lazy_imports import LAZY_IMPORT, reduce_lazy_import
 from parloop.transport.ledger import Ledger, callers_classes, inherited_class, known, loading, noted
 from parloop.transport.modules import is_importable, is_users_module
 from parloop.transport.parcel import CAN_PASS_FILES, LARGE_BUFFER, MOST_FILES, File, Parcel
@@ -150,9 +151,22 @@ class _Pickler(pickle.Pickler):
             return inherited_class, (id(cls), cls.__qualname__)
         return definitions.reduce_class(cls, self.address_for(cls))
 
-    def reduce_sentinel(self, sentinel: object) -> Any:
-        address = self.address_for(sentinel)
-        return NotImplemented if address is None else (noted, (definitions.Lazy(object), address))
+    def reduce_sentinel(self, sentinel: Any) -> Any:
+        cls: Any = type(sentinel)
+        is_named = cls is not object
+        if not self.outbound or (is_named and not is_users_module(sentinel.__module__)):
+            return NotImplemented
+        twin = definitions.Lazy(cls)
+        if is_named:
+            twin = definitions.Lazy(functools.partial(cls, repr=repr(sentinel)), sentinel.__name__)
+        return noted, (twin, self.address_for(sentinel))
+
+    def reduce_hint(self, hint: Any) -> Any:
+        found = getattr(sys.modules.get(hint.__module__), hint.__name__, None)
+        if found is hint and not (self.mirrors_modules and is_users_module(hint.__module__)):
+            return NotImplemented
+        is_alias = type(hint) is TypeAliasType
+        return type_hints.reduce_alias(hint) if is_alias else type_hints.reduce_parameter(hint)
 
     def reduce_cached(self, function: Any) -> Any:
         by_name = hasattr(function, "__qualname__") and self.goes_by_name(function)
@@ -213,7 +227,9 @@ _being_tried: Final[set[int]] = set()
 _Reducer = Callable[[_Pickler, Any], Any]
 _REDUCERS: Final[dict[type, _Reducer]] = {
     FunctionType: _Pickler.reduce_function,
-    object: _Pickler.reduce_sentinel,
+    **dict.fromkeys(SENTINELS, _Pickler.reduce_sentinel),
+    LAZY_IMPORT: lambda _, stand_in: reduce_lazy_import(stand_in),
+    **dict.fromkeys((TypeAliasType, TypeVar, TypeVarTuple, ParamSpec), _Pickler.reduce_hint),
     CACHED_FUNCTION: _Pickler.reduce_cached,
     CellType: lambda _, cell: definitions.reduce_cell(cell),
     MethodType: lambda _, method: (_bind_method, (method.__func__, method.__self__)),
@@ -239,6 +255,8 @@ def _reducer_for(cls: type) -> _Reducer | None:
     if issubclass(cls, io.IOBase):
         return _Pickler.reduce_stream
     library, name = library_of(cls), cls.__name__
+    if (library, name) == ("annotationlib", "ForwardRef"):
+        return lambda _, reference: type_hints.reduce_forward_reference(reference)
     if library == "numpy" and name in ("ndarray", "memmap"):
         return _Pickler.reduce_array
     if library == "numpy" and name in ("float64", "int64"):

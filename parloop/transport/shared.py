@@ -1,5 +1,7 @@
 """Memory that the caller and its local workers all write to."""
 
+from __future__ import annotations  # or `inspect.signature` would need the checker's imports
+
 import mmap
 import os
 import sys
@@ -17,7 +19,7 @@ class Segment(mmap.mmap):
     handle: File | str
 
     @classmethod
-    def open(cls, size: int, handle: File | str | None = None) -> "Segment":
+    def open(cls, size: int, handle: File | str | None = None) -> Segment:
         if sys.platform == "win32":
             handle = handle or f"parloop-{os.urandom(16).hex()}"
             segment = cls(-1, size, tagname=handle)
@@ -31,11 +33,11 @@ class Segment(mmap.mmap):
 
 
 def shared(
-    array: "ArrayLike | None" = None,
+    array: ArrayLike | None = None,
     *,
     shape: int | tuple[int, ...] | None = None,
-    dtype: "DTypeLike | None" = None,
-) -> "NDArray[Any]":
+    dtype: DTypeLike | None = None,
+) -> NDArray[Any]:
     """A copy of ``array``, or zeros of ``shape``, that local workers can write to in place."""
     import numpy
 

@@ -3,12 +3,12 @@
 import sys
 from collections import defaultdict
 from collections.abc import MutableMapping
-from functools import partial
+from functools import Placeholder, partial
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any, Final, NamedTuple
 
 from parloop.core.errors import name_in_users_code
-from parloop.core.values import ATOMS, is_instance
+from parloop.core.values import ATOMS, DICTS, is_instance
 from parloop.transport.capture import Capture, defaults_of
 from parloop.transport.contents import members_of
 from parloop.transport.effects import HELD_ITEM, ITEM, Call, Constant, Effects, Path, effects
@@ -25,6 +25,7 @@ from parloop.transport.mutators import (
 from parloop.transport.shared import mapping_under
 
 _MOST_CALLS: Final = 300
+_PARTIAL: Final = "an argument of partial()"
 _INDEXERS: Final = frozenset({"loc", "iloc", "at", "iat", "flat", "T"})
 
 
@@ -66,10 +67,14 @@ class Writes:
         """Note what a call writes to, and say whether it is known to return only None."""
         label, function = callee
         if type(function) is partial:
-            given = [_Found("an argument of partial()", value) for value in function.args]
+            later = iter(arguments)
+            given = [
+                next(later, None) if value is Placeholder else _Found(_PARTIAL, value)
+                for value in function.args
+            ]
             named = {name: _Found(name, value) for name, value in function.keywords.items()}
             inner = _Found(label, function.func)
-            return self._trace(inner, [*given, *arguments], {**named, **keywords}, is_body)
+            return self._trace(inner, [*given, *later], {**named, **keywords}, is_body)
         if type(function) is BuiltinMethodType:
             if is_changed_by(function.__self__, function.__name__):
                 self._note(callee._replace(value=function.__self__), "output")
@@ -102,7 +107,7 @@ class Writes:
             )
         return self._traced.get(key, False)
 
-    def _trace_code(self, found: Effects, scope: "_Scope", is_body: bool) -> bool:
+    def _trace_code(self, found: Effects, scope: _Scope, is_body: bool) -> bool:
         gives_none = {id(call) for call in found.calls if self._trace_call(call, scope)}
         returns_nothing = all(
             id(value) in gives_none or (type(value) is Constant and value.value is None)
@@ -117,7 +122,7 @@ class Writes:
             self._trace_returned(found, scope)
         return returns_nothing
 
-    def _trace_store(self, path: Path, found: Effects, scope: "_Scope", gives_none: bool) -> None:
+    def _trace_store(self, path: Path, found: Effects, scope: _Scope, gives_none: bool) -> None:
         owner = path._replace(steps=path.steps[:-1])
         is_item = path.steps[-1:] == (ITEM,)
         is_looked_up = not is_item or path in found.reads or owner.then("get") in found.reads
@@ -136,7 +141,7 @@ class Writes:
                 label = f"{target.label}.{path.steps[-1]}"
                 self.found.append(Write(label, _attribute(target.value, path.steps[-1]), kind))
 
-    def _trace_call(self, call: Call, scope: "_Scope") -> bool:
+    def _trace_call(self, call: Call, scope: _Scope) -> bool:
         arguments = [scope.resolve(argument) for argument in call.arguments]
         keywords = {name: scope.resolve(value) for name, value in call.keywords.items()}
         for out in filter(None, _outputs(call, arguments, keywords)):
@@ -145,7 +150,7 @@ class Writes:
         first = arguments[0] if arguments else None
         if call.name in CHANGES_ARGUMENT and first and is_container(first.value):
             self._note(first, "carried" if call.name == "shuffle" else "state")
-            return call.name not in ("heappop", "readinto", "recv_into")
+            return call.name not in ("heappop", "heappop_max", "readinto", "recv_into")
         if call.target is None:
             return False
         if owner := scope.owner(call):
@@ -165,7 +170,7 @@ class Writes:
             return call.name in CHANGES_CONTAINER or call.name == "print"
         return self._trace(callee, arguments, keywords)
 
-    def _trace_returned(self, found: Effects, scope: "_Scope") -> None:
+    def _trace_returned(self, found: Effects, scope: _Scope) -> None:
         """Results that are all the same captured object would differ from worker to worker."""
         fits = [call for call in found.calls if call.name in ("fit", "set_params")]
         models = {id(call): owner for call in fits if (owner := scope.owner(call))}
@@ -229,7 +234,7 @@ def _outputs(
 def _sample_item(container: Any, is_held: bool) -> Any:
     if isinstance(container, defaultdict) and container.default_factory in (list, set, dict):
         return container.default_factory()
-    if isinstance(container, dict):
+    if isinstance(container, DICTS):
         return next(iter(container.values()), None)
     if isinstance(container, list | tuple):
         return container[0] if container else None

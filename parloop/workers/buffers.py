@@ -20,7 +20,7 @@ class Detacher(NamedTuple):
     combines_in_place: bool = False  # so that no result may belong to anything else
 
     @classmethod
-    def for_tree(cls, function: Any, writes: Writes, keeps_state: bool) -> "Detacher | None":
+    def for_tree(cls, function: Any, writes: Writes, keeps_state: bool) -> Detacher | None:
         """An associative function's tree holds results, and any may be its left operand."""
         detacher = cls(writes.buffers(), changes_first(function))
         return detacher if keeps_state or detacher.buffers or detacher.combines_in_place else None

@@ -84,7 +84,7 @@ class _Host:
         self._thread = ThreadPoolExecutor(1, "parloop")
         self._is_watched = False
 
-    def call(self, action: Callable[["_Host"], Reply]) -> Reply:
+    def call(self, action: Callable[[_Host], Reply]) -> Reply:
         """One chunk at a time and in one thread: they share streams, generators and connections."""
         if threading.current_thread() is threading.main_thread():
             return action(self)

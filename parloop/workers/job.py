@@ -70,7 +70,7 @@ class Job(NamedTuple):
         return (self.body, tuple(self.binding), *self[2:])
 
     @classmethod
-    def from_tuple(cls, fields: tuple[Any, ...]) -> "Job":
+    def from_tuple(cls, fields: tuple[Any, ...]) -> Job:
         return cls(fields[0], Binding(*fields[1]), *fields[2:])
 
     def export_globals(self, exits: ExitStack) -> None:

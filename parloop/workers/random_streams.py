@@ -1,5 +1,7 @@
 """One random stream per iteration, which depends only on a key and the iteration's number."""
 
+from __future__ import annotations  # or `inspect.signature` would need the checker's imports
+
 import os
 import sys
 import threading
@@ -22,7 +24,7 @@ class _Current(threading.local):
 _current = _Current()
 
 
-def rng() -> "Generator":
+def rng() -> Generator:
     """The running iteration's own NumPy generator. It is reproducible in a loop with `.seed`."""
     if _current.generator is None:
         from numpy.random import PCG64, Generator
@@ -60,7 +62,7 @@ class RandomStreams(NamedTuple):
     @classmethod
     def derive(
         cls, generators: Iterable[Any], seed: int | None = None, modules: tuple[str, ...] = ()
-    ) -> "RandomStreams":
+    ) -> RandomStreams:
         """Draw a key from each generator, which also moves it on for whoever uses it next."""
         sources = {id(source): source for source in map(source_of, generators)}
         for module in modules:

@@ -35,7 +35,7 @@ from parloop.workers.ticker import Ticker
 _SLICE_SECONDS: Final = 0.002
 _SLICE_ROWS: Final = 1 << 13
 _UNWATCHED_SECONDS: Final = 1.5e-6
-_HAS_GIL: Final = getattr(sys, "_is_gil_enabled", lambda: True)()
+_HAS_GIL: Final = sys._is_gil_enabled()
 _REPORT_SECONDS: Final = 0.05
 _REPORT_SECONDS_FOR_TOTALS: Final = 0.4
 _REPORT_SECONDS_WHEN_AWAITED: Final = 0.02

@@ -66,7 +66,7 @@ class Server:
             while True:
                 for message in self.receive():
                     self._handle_safely(message)
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self._exits.close()
             self._stop_children()
 

@@ -4,7 +4,6 @@ import decimal
 import os
 import resource
 import signal
-import sys
 import time
 import traceback
 
@@ -126,10 +125,7 @@ def test_settings_that_a_library_changes_on_import_are_put_back(script):
 
 
 def test_annotations_that_cannot_be_evaluated(backend):
-    if sys.version_info < (3, 14):
-        body = define("def body(x: 'Missing'): return x")["body"]
-    else:
-        body = define("def body(x: Missing): return x")["body"]
+    body = define("def body(x: Missing): return x")["body"]
     assert foreach(range(3)).dopar(body) == [0, 1, 2]
 
 

@@ -11,6 +11,8 @@ from parloop.backends.cores import detect_cores
 from parloop.backends.engines.engine import Engine
 from parloop.backends.engines.futures import RemoteSession
 from parloop.backends.engines.threads import Submit, ThreadSession
+from parloop.core.errors import BackendError
+from parloop.core.values import is_instance
 from parloop.workers import guest
 
 
@@ -18,6 +20,11 @@ class ExecutorBackend(Engine):
     name = "executor"
 
     def __init__(self, executor: Executor | None = None) -> None:
+        if is_instance(executor, "concurrent.futures.interpreter", "InterpreterPoolExecutor"):
+            raise BackendError(
+                "An InterpreterPoolExecutor cannot run a loop, as NumPy and most compiled "
+                'libraries do not load in a subinterpreter. Use backend="cluster".'
+            )
         super().__init__(is_local=executor is None)
         self._executor = executor
         self._latency = 0.0
@@ -56,6 +63,6 @@ class ExecutorSession(RemoteSession):
         super().__init__(name, work, workers, latency)
         self._submit = submit
 
-    def send(self, worker: int, request: guest.Request) -> "Future[guest.Reply]":
+    def send(self, worker: int, request: guest.Request) -> Future[guest.Reply]:
         future: Future[guest.Reply] = self._submit(guest.run_chunk, request)
         return future

@@ -100,7 +100,7 @@ class RemoteSession(FutureSession):
         self._requests: dict[int, guest.Request] = {}
 
     @abstractmethod
-    def send(self, worker: int, request: guest.Request) -> "Future[guest.Reply]":
+    def send(self, worker: int, request: guest.Request) -> Future[guest.Reply]:
         """Have the engine call `guest.run_chunk(request)`."""
 
     def is_death(self, error: BaseException) -> bool:

@@ -18,7 +18,7 @@ class _Calls(ThreadPoolExecutor):
         self._backend = backend
         self._jobs = max(workers, 2)  # with one, joblib would run the task in that thread
 
-    def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> "Future[Any]":
+    def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
         def call() -> Any:
             return Parallel(self._jobs, self._backend)([delayed(fn)(*args, **kwargs)])[0]
 

@@ -98,7 +98,7 @@ class _Session(RemoteSession):
         self._task = task
         self._references: dict[int, Any] = {}
 
-    def send(self, worker: int, request: guest.Request) -> "Future[guest.Reply]":
+    def send(self, worker: int, request: guest.Request) -> Future[guest.Reply]:
         self._references[worker] = self._task(request)
         future: Future[guest.Reply] = self._references[worker].future()
         return future

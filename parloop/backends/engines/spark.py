@@ -88,7 +88,7 @@ class _Session(RemoteSession):
         self._one_task = context.parallelize([0], 1)
         self._threads = ThreadPoolExecutor(workers, "parloop-spark")
 
-    def send(self, worker: int, request: guest.Request) -> "Future[guest.Reply]":
+    def send(self, worker: int, request: guest.Request) -> Future[guest.Reply]:
         return self._threads.submit(self._run_job, request)
 
     def _run_job(self, request: guest.Request) -> guest.Reply:

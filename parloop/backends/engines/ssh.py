@@ -183,7 +183,7 @@ async def _stop_keeper(connection: Any, keeper: Any) -> None:
     try:
         keeper.stdin.write_eof()
         await asyncio.wait_for(keeper.wait_closed(), _CONNECT_SECONDS)
-    except (OSError, TimeoutError):
+    except OSError, TimeoutError:
         pass  # the host is gone, or the keeper never started
     connection.close()
     await connection.wait_closed()
