@@ -15,6 +15,7 @@ from parloop.core.values import ATOMS, MISSING
 from parloop.engine.plan import Plan
 from parloop.engine.store import Store
 from parloop.transport.capture import Capture
+from parloop.transport.definitions import ForeignCode
 from parloop.transport.digest import Digest
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
@@ -144,6 +145,8 @@ class Checkpoint:
         if stored and (not stored[0] or _unchanged(json.loads(stored[0]), stamps)):
             try:
                 return unpack(Parcel(stored[1]), self._ledger)
+            except ForeignCode:
+                pass  # it runs again
             except Exception as error:
                 raise self._store.error(
                     f"holds a result for iteration {index} that cannot be loaded ({error!r})",

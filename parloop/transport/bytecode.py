@@ -10,6 +10,12 @@ from typing import Final, NamedTuple
 _GLOBAL_USES: Final = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"})
 _ASSIGNMENTS: Final = frozenset({"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"})
 
+_BEFORE_RESUME: Final = bytes(
+    dis.opmap[name]
+    for name in ("MAKE_CELL", "COPY_FREE_VARS", "EXTENDED_ARG", "RETURN_GENERATOR", "POP_TOP")
+)
+_MARSHALLED_HEADER_BYTES: Final = 26
+
 Chain = tuple[str, ...]  # config.paths.root is ("config", "paths", "root")
 
 
@@ -26,6 +32,16 @@ class Mentions(NamedTuple):
 
 def instructions(code: CodeType) -> list[dis.Instruction]:
     return [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+
+
+def looks_native(marshalled: bytes) -> bool:
+    """Whether this Python compiled it, for code that was stored without a version.
+
+    Up to 3.15, versions differ in the number of RESUME, or in whether a cache entry follows it.
+    """
+    theirs = marshalled[_MARSHALLED_HEADER_BYTES::2].lstrip(_BEFORE_RESUME)
+    ours = (lambda: None).__code__.co_code[::2]
+    return theirs[0] == ours[0] and bool(theirs[1]) == bool(ours[1])
 
 
 def inner_code(code: CodeType) -> Iterator[CodeType]:

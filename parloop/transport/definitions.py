@@ -12,7 +12,7 @@ from importlib import import_module
 from types import CellType, FunctionType, ModuleType
 from typing import Any, Final
 
-from parloop.transport.bytecode import Chain, mentions
+from parloop.transport.bytecode import Chain, looks_native, mentions
 from parloop.transport.lazy_imports import LAZY_IMPORT, resolve_chain
 from parloop.transport.ledger import Ledger, callers_classes, loading
 from parloop.transport.modules import identity_of, is_users_module, is_users_namespace, module_of
@@ -24,6 +24,11 @@ Namespace = dict[str, Any]
 _MODULE_MACHINERY: Final = frozenset(
     {"__builtins__", "__spec__", "__loader__", "__cached__", "__path__", "__warningregistry__"}
 )
+_PYTHON: Final = sys.version_info[:2]
+
+
+class ForeignCode(Exception):
+    """Another Python version compiled it, and running it could crash this one."""
 
 
 class Lazy:
@@ -123,7 +128,7 @@ class Definitions:
             "__type_params__": function.__type_params__,
             "__dict__": function.__dict__,
         }
-        shell = (marshal.dumps(function.__code__), module, function.__closure__, address)
+        shell = (marshal.dumps(function.__code__), module, function.__closure__, address, _PYTHON)
         state = (attributes_by_name, assignments, needed)
         return _new_function, shell, state, None, None, _fill_function
 
@@ -172,7 +177,11 @@ def _assign(_: object, assignments: list[tuple[ModuleType, str, Any]]) -> None:
 _code_from: Final = functools.lru_cache(maxsize=256)(marshal.loads)
 
 
-def _new_function(code: bytes, module: ModuleType, closure: Any, address: int | None) -> Any:
+def _new_function(
+    code: bytes, module: ModuleType, closure: Any, address: int | None, python: Any = None
+) -> Any:
+    if not (python == _PYTHON if python else looks_native(code)):
+        raise ForeignCode(f"{module.__name__} was compiled by another version of Python")
     function = FunctionType(_code_from(code), vars(module), closure=closure)
     if address is None:
         return function

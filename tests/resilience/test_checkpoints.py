@@ -1,3 +1,6 @@
+import asyncio
+import inspect
+import marshal
 import os
 import shutil
 import sqlite3
@@ -13,6 +16,8 @@ import pandas as pd
 import pytest
 
 from parloop import CheckpointError, foreach, last_run, times
+from parloop.transport import definitions
+from parloop.transport.bytecode import inner_code, looks_native
 
 SAMPLE = Path(__file__).parent.parent / "data" / "format-1.checkpoint"
 
@@ -291,6 +296,29 @@ def test_format_1_still_opens(tmp_path):
     """The sample was written by `sample_loop(SAMPLE).do(lambda key, _: np.array([len(repr(key))]))`."""
     results = sample_loop(shutil.copy(SAMPLE, tmp_path)).do(lambda key, _: pytest.fail("ran again"))
     assert np.ravel(results).tolist() == [1, 1, 3, 3, 12, 10, 6, 16, 25]
+
+
+def test_a_result_with_the_code_of_another_python_is_made_again(tmp_path):
+    """Python 3.11 wrote the sample. Its results are a string, a function and an object."""
+    path = shutil.copy(SAMPLE.with_name("format-1-python-3.11.checkpoint"), tmp_path)
+    loop = foreach(range(3)).checkpoint(path, version="sample")
+    for body in lambda n: lambda: n, lambda _: pytest.fail("ran again"):
+        kept, *again = loop.do(body)
+        assert (kept, [function() for function in again]) == ("kept", [1, 2])
+
+
+def test_stored_code_counts_by_the_python_that_compiled_it(tmp_path, monkeypatch):
+    loop = foreach([0]).checkpoint(tmp_path / "done", version="1")
+    loop.do(lambda _: lambda: "old")
+    monkeypatch.setattr(definitions, "_PYTHON", (4, 0))
+    assert loop.do(lambda _: lambda: "new")[0]() == "new"
+
+
+def test_code_that_this_python_stored_without_a_version_is_recognised():
+    modules = [compile(inspect.getsource(m), "", "exec") for m in (inspect, asyncio.tasks)]
+    for code in modules:
+        modules += inner_code(code)
+        assert looks_native(marshal.dumps(code)), code
 
 
 def test_an_outer_buffer_that_is_refilled_counts_by_its_contents(tmp_path):
