@@ -50,6 +50,8 @@ def _serve(connection: Any, workers: int) -> None:
     import dask
     from distributed import LocalCluster
 
+    from parloop.backends.engines.dask_tls import Security
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)  # Ctrl-C in the terminal is for the loop, and would shut Dask down
@@ -62,7 +64,7 @@ def _serve(connection: Any, workers: int) -> None:
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address=None,
         scheduler_kwargs={"dashboard": False},
-        security=True,
+        security=Security.temporary(),
         memory_limit=0,  # Dask would pause or kill a worker that uses more than its even share
         silence_logs=logging.CRITICAL,
     ) as cluster:

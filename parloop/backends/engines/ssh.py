@@ -75,9 +75,11 @@ class _Host:
 
 def _start(hosts: list[_Host], python: str, exits: ExitStack) -> Any:
     from dask import config
-    from distributed import Client, Security, SSHCluster
+    from distributed import Client, SSHCluster
 
-    security = Security.temporary()
+    from parloop.backends.engines import dask_tls
+
+    security = dask_tls.Security.temporary()
     folder = f"/tmp/parloop-{os.urandom(16).hex()}"  # Dask gives every host the same options
     files = {"cert.pem": security.tls_ca_file, "key.pem": security.tls_client_key}
     order = json.dumps({"folder": folder, "files": files, "packages": _NEEDED_ON_HOSTS})
@@ -93,6 +95,7 @@ def _start(hosts: list[_Host], python: str, exits: ExitStack) -> Any:
         "security": tls,
         "dashboard_address": "127.0.0.1:0",
         "dashboard": False,
+        "preload": [dask_tls.__name__],
     }
     machines = [hosts[0], *hosts]
     try:
@@ -104,6 +107,7 @@ def _start(hosts: list[_Host], python: str, exits: ExitStack) -> Any:
                 scheduler_options={**options, "host": hosts[0].name, "port": 0},
                 worker_options={
                     **options,
+                    "preload_nanny": options["preload"],
                     "nthreads": 1,
                     "memory_limit": 0,
                     "local_directory": folder,
