@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
+from parloop.workers.symbols import address_of
+
 _VARIABLES: Final = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -18,6 +20,7 @@ _VARIABLES: Final = (
     "RAYON_NUM_THREADS",
     "LOKY_MAX_CPU_COUNT",
 )
+_LIMIT: Final = "blas_cpu_number"
 
 
 def capping_variables(cap: int, environment: Mapping[str, str]) -> dict[str, str]:
@@ -50,15 +53,20 @@ def _scan(module_count: int) -> list[Pool]:
         return []
     from threadpoolctl import ThreadpoolController
 
-    return [Pool(found, _variable_of(found)) for found in ThreadpoolController().lib_controllers]
+    controllers = ThreadpoolController().lib_controllers
+    return [Pool(found, _variable_of(found, libraries)) for found in controllers]
 
 
-def _variable_of(controller: Any) -> ctypes.c_int | None:
+def _variable_of(controller: Any, memory_map: bytes) -> ctypes.c_int | None:
     """OpenBLAS's public setter would first restart its threads, which then spin on a core."""
-    is_plain = controller.internal_api == "openblas" and controller.threading_layer == "pthreads"
-    if is_plain and hasattr(controller.dynlib, "blas_cpu_number"):
-        return ctypes.c_int.in_dll(controller.dynlib, "blas_cpu_number")
-    return None
+    if controller.internal_api != "openblas" or controller.threading_layer != "pthreads":
+        return None
+    if hasattr(controller.dynlib, _LIMIT):
+        return ctypes.c_int.in_dll(controller.dynlib, _LIMIT)
+    address = address_of(_LIMIT.encode(), controller.filepath, memory_map)  # NumPy's hides it
+    variable = ctypes.c_int.from_address(address) if address else None
+    is_right = variable is not None and controller.get_num_threads() == variable.value
+    return variable if is_right else None
 
 
 def pause_openmp(pools: list[Pool]) -> None:

@@ -201,3 +201,16 @@ def test_huge_pages_are_left_alone_after_a_slow_one_and_later_tried_again(monkey
     pages = libc.HugePages()
     monkeypatch.setattr(libc, "thread_time", itertools.count().__next__)  # each takes a second
     assert [number for number in range(70) if is_prepared()] == [1, 34, 67]
+
+
+def test_capping_openblas_starts_no_threads_in_a_forked_worker(script):
+    """They would spin on the cores that the workers need."""
+    source = """
+        import os, numpy, scipy.linalg, threadpoolctl
+        from parloop import detect_cores, foreach
+        def body(_):
+            limits = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+            return len(os.listdir("/proc/self/task")), *limits
+        print(foreach(range(detect_cores())).dopar(body, workers=detect_cores())[0])
+    """
+    assert script(source, backend="fork", env={"OPENBLAS_NUM_THREADS": "2"}) == "(1, 1)"
