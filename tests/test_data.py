@@ -415,3 +415,10 @@ def test_polars_and_arrow(script, make):
         print("all hold")
     """)
     assert output == "all hold"
+
+
+@pytest.mark.parametrize("grouped", [groups, pd.DataFrame.groupby])
+def test_groups_of_an_old_pandas_are_refused(monkeypatch, grouped):
+    monkeypatch.setattr(pd, "__version__", "2.3.3")
+    with pytest.raises(ImportError, match=r"this is 2\.3\.3\. Run: pip install --upgrade pandas"):
+        foreach(grouped(FRAME, "n")).dopar(lambda pair: pair)

@@ -346,3 +346,19 @@ def test_a_body_that_changes_an_array_that_recurs_changes_only_its_own():
 
     loop = foreach([np.zeros(1 << 18)]).foreach(range(8)).chunksize(1)
     assert loop.dopar(body, backend="cluster") == [[1] * 8]
+
+
+@pytest.mark.parametrize("error", [ValueError, NotImplementedError, RuntimeError])
+def test_an_input_may_not_know_its_length(backend, error):
+    class Pages:
+        def __iter__(self):
+            return iter("abc")
+
+        def __len__(self):
+            raise error("not until all have been read")
+
+    assert foreach(Pages()).dopar(str.upper) == ["A", "B", "C"]
+    assert foreach(n=[1, 2]).foreach(page=Pages()).dopar(lambda n, page: page * n) == [
+        ["a", "b", "c"],
+        ["aa", "bb", "cc"],
+    ]

@@ -65,7 +65,7 @@ def types_in(values: Iterable[Any]) -> set[type]:
 def length_of(values: Any) -> int | None:
     try:
         return len(values)
-    except TypeError, OverflowError:  # unsized, or a vast range
+    except Exception:  # unsized, too vast or not yet known: the plain loop would not have asked
         return None
 
 

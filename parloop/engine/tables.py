@@ -65,7 +65,13 @@ class Stretches(Table):
     def of_groups(cls, data: Any, keys: list[Any], sizes: Any, ranks: Any) -> Stretches:
         """``ranks`` has a number from 0 up for each row, which sorts as the row's key does."""
         import numpy
+        import pandas
 
+        if int(pandas.__version__.partition(".")[0]) < 3:  # a change to a slice would outlast it
+            raise ImportError(
+                f"A loop over groups needs pandas 3 or later, and this is {pandas.__version__}. "
+                "Run: pip install --upgrade pandas"
+            )
         if ranks.dtype == "uint16" or ranks.max(initial=0) < FEW_GROUPS:
             order = ranks.astype("uint16", copy=False).argsort(kind="stable")
         else:  # one number for group and position sorts several times as fast as argsort

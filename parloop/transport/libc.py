@@ -16,6 +16,8 @@ if os.name == "posix":
 _fflush: Final = _libc.fflush
 _mallopt: Final = getattr(_libc, "mallopt", None)  # these two are glibc's
 _malloc_trim: Final = getattr(_libc, "malloc_trim", None)
+_memfd_create: Final = getattr(_libc, "memfd_create", None)
+_MFD_CLOEXEC: Final = 1
 _M_TRIM_THRESHOLD: Final = -1
 _M_MMAP_THRESHOLD: Final = -3
 _MAP_FIXED: Final = 0x10  # on Linux, macOS and the BSDs
@@ -26,6 +28,17 @@ _SKIPPED_PAGES: Final = 128
 _FIRST_SKIPPED_PAGES: Final = 6  # so few could not make up for meeting a slow one
 
 mappings: Final[Living[mmap.mmap]] = Living()
+
+
+def memory_file() -> int | None:
+    """None where the system has no such thing. conda's Python lacks `os.memfd_create` on all."""
+    return _checked(_memfd_create(b"parloop", _MFD_CLOEXEC)) if _memfd_create else None
+
+
+def _checked(result: int) -> int:
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 def map_privately(descriptor: int, size: int) -> memoryview:
@@ -77,8 +90,7 @@ def _map(descriptor: int, size: int, sharing: int) -> tuple[mmap.mmap, int]:
     memory = mmap.mmap(-1, size + alignment, mmap.MAP_PRIVATE)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     start, protection = -address % alignment, mmap.PROT_READ | mmap.PROT_WRITE
-    if _libc.mmap(address + start, size, protection, sharing | _MAP_FIXED, descriptor, 0) == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    _checked(_libc.mmap(address + start, size, protection, sharing | _MAP_FIXED, descriptor, 0))
     return memory, start
 
 

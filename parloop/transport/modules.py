@@ -66,9 +66,9 @@ def is_users_namespace(namespace: dict[str, Any]) -> bool:
 
 
 def is_importable(definition: Any) -> bool:
-    """Whether a function or class is what its module and qualified name lead to."""
+    """Whether a function, class or type hint is what its module and name lead to."""
     found: Any = sys.modules.get(definition.__module__)
-    for name in definition.__qualname__.split("."):
+    for name in (getattr(definition, "__qualname__", None) or definition.__name__).split("."):
         found = getattr(found, name, None)
     return found is definition
 

@@ -33,8 +33,8 @@ class File:
 
 
 def nameless_file() -> File:
-    if hasattr(os, "memfd_create"):
-        return File(os.memfd_create("parloop"))
+    if (descriptor := libc.memory_file()) is not None:
+        return File(descriptor)
     import tempfile
 
     with tempfile.TemporaryFile() as file:

@@ -162,8 +162,7 @@ class _Pickler(pickle.Pickler):
         return noted, (twin, self.address_for(sentinel))
 
     def reduce_hint(self, hint: Any) -> Any:
-        found = getattr(sys.modules.get(hint.__module__), hint.__name__, None)
-        if found is hint and not (self.mirrors_modules and is_users_module(hint.__module__)):
+        if self.goes_by_name(hint):
             return NotImplemented
         is_alias = type(hint) is TypeAliasType
         return type_hints.reduce_alias(hint) if is_alias else type_hints.reduce_parameter(hint)

@@ -3,6 +3,7 @@
 import mmap
 import os
 import struct
+from functools import cache
 from typing import Final
 
 _ELF_64_LITTLE_ENDIAN: Final = b"\x7fELF\x02\x01"
@@ -18,6 +19,11 @@ def address_of(name: bytes, path: str, memory_map: bytes) -> int | None:
     if end < 0:
         return None
     base = int(memory_map[memory_map.rfind(b"\n", 0, end) + 1 : end].partition(b"-")[0], 16)
+    return _address_in(name, path, base)
+
+
+@cache
+def _address_in(name: bytes, path: str, base: int) -> int | None:
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as library:
         offset = _look_up(name, library) if library[:6] == _ELF_64_LITTLE_ENDIAN else None
     return None if offset is None else base + offset

@@ -192,6 +192,18 @@ def test_a_warm_http_pool_gives_each_worker_its_own_replies(backend, script):
             server.shutdown()
 
 
+def test_large_values_stay_off_the_disk(backend, script):
+    source = """
+        import os, numpy as np
+        vars(os).pop("memfd_create", None)  # as in conda's builds of Python
+        from parloop import foreach, shared
+        kept = shared(shape=10**6), foreach(range(2)).dopar(lambda n: np.full(10**6, n))
+        mapped = [line.split() for line in open("/proc/self/maps")]
+        print(*{fields[-2] for fields in mapped if fields[-1] == "(deleted)"} - {"/dev/zero"})
+    """
+    assert script(source, backend=backend) == "/memfd:parloop"
+
+
 def test_huge_pages_are_left_alone_after_a_slow_one_and_later_tried_again(monkeypatch):
     def is_prepared():
         file = nameless_file()
