@@ -1,3 +1,4 @@
+import itertools
 import os
 import threading
 import time
@@ -8,7 +9,7 @@ import pytest
 import parloop
 from parloop import foreach, get_backend, get_workers, last_run, register_backend, times
 from parloop.backends import cluster as cluster_module
-from parloop.backends import fork_safety
+from parloop.backends import fork, fork_safety
 from parloop.backends.cores import cgroup_quota
 
 
@@ -156,13 +157,36 @@ def test_forked_workers_get_inputs_that_cannot_be_pickled():
     assert nested.dopar(lambda lock: lock.locked(), backend="fork") == [[False]] * 4
 
 
-def test_a_loop_that_was_quick_is_still_shared_when_it_turns_slow(backend):
+@pytest.mark.parametrize("count", [8, 400])
+def test_a_loop_that_was_quick_is_still_shared_when_it_turns_slow(backend, count):
     def run(pause):
-        return foreach([pause] * 8).dopar(lambda p: (p and time.sleep(p), os.getpid())[1])
+        return foreach([pause] * count).dopar(lambda p: p and time.sleep(p))
 
     for _ in range(5):
         run(0)
-    assert len(set(run(0.1))) == 2
+    assert run(1 / count) == [None] * count
+    assert len(parloop.last_run().timeline) == 2
+
+
+def test_a_loop_that_took_less_than_a_fork_is_not_forked_for_again(monkeypatch):
+    monkeypatch.setattr(fork, "thread_time", itertools.count().__next__)  # a fork takes a second
+    workers_used = []
+    for _ in range(2):
+        assert foreach(range(900)).dopar(lambda x: x - 900, backend="fork") == list(range(-900, 0))
+        workers_used.append(len(parloop.last_run().timeline))
+    assert workers_used == [2, 1]
+
+
+@pytest.mark.parametrize("draw", ["np.random.rand()", "parloop.rng().random()", "rng().random()"])
+def test_forked_workers_need_not_import_numpys_generators(script, draw):
+    source = f"""
+        import sys, numpy as np, parloop
+        from parloop import rng
+        print("numpy.random" in sys.modules)
+        found = parloop.times(20).dopar(lambda: ("numpy.random" in sys.modules, {draw}))
+        print(all(is_loaded for is_loaded, _ in found), len(set(found)))
+    """
+    assert script(source, backend="fork").split() == ["False", "True", "20"]
 
 
 def test_inputs_that_are_slow_to_load_are_not_passed_to_and_fro():

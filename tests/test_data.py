@@ -310,6 +310,27 @@ def test_a_result_that_equals_its_label_by_chance_stays_in_its_column(backend, k
     assert table.to_dict("list") == {"a": [0, 1], "a_result_result": [0, 0], "a_result": [5, 5]}
 
 
+@pytest.mark.parametrize("kind", [dict, one_row])
+@pytest.mark.parametrize("middle", [None, "c", "rbind"])
+def test_nested_rbinds_give_the_table_of_the_flat_loop(kind, middle):
+    outer = foreach(a=[0, 1, 2]).combine("rbind").foreach(b=lambda a: range(a, 2))
+    inner = (outer.combine(middle) if middle else outer).foreach(c=[5, 6]).combine("rbind")
+    table = inner.labeled().dopar(lambda a, b, c: kind(a=0, d=b + c))
+    assert {name: list(table[name]) for name in table.columns} == {
+        "a": [0, 0, 0, 0, 1, 1],
+        "b": [0, 0, 1, 1, 1, 1],
+        "c": [5, 6, 5, 6, 5, 6],
+        "a_result": [0] * 6,
+        "d": [5, 6, 6, 7, 6, 7],
+    }
+
+
+def test_an_inner_final_still_gets_its_table():
+    loop = foreach(a=[1, 2]).combine("rbind").foreach(b=[3, 4]).combine("rbind").labeled()
+    table = loop.final(lambda part: part.tail(1).reset_index(drop=True)).do(lambda a, b: a * b)
+    assert table.to_dict("list") == {"a": [1, 2], "b": [4, 4], "result": [4, 8]}
+
+
 def test_a_variable_can_be_named_result():
     table = foreach(result=[1, 2]).labeled().combine("rbind").do(lambda result: result**2)
     assert table.to_dict("list") == {"result": [1, 2], "result_result": [1, 4]}

@@ -41,6 +41,7 @@ class Session(ABC):
     inherits_tables = False  # so that a chunk of them costs nothing to hand out or take back
     depth = 2  # how many chunks a worker may hold
     latency = 0.0  # seconds that a chunk's round trip costs beyond pickling
+    launch_seconds = 0.0  # that the caller spends on each further worker, at its first chunk
 
     @abstractmethod
     def submit(self, worker: int, chunk: Chunk) -> int:

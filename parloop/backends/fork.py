@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from mmap import mmap
+from time import thread_time
 from typing import Final, NoReturn
 
 from parloop.backends import fork_safety, processes
@@ -21,7 +22,7 @@ from parloop.transport import libc
 from parloop.transport.channel import Channel
 from parloop.transport.parcel import File, Parcel
 from parloop.workers import native_threads
-from parloop.workers.forked import Inheritance
+from parloop.workers.forked import Inheritance, preload_numpy_random
 
 _LAUNCH: Final = 0
 _POLL: Final = 1
@@ -48,6 +49,7 @@ class ForkSession(LocalSession):
     def __init__(self, work: Work, workers: int, is_cautious: bool) -> None:
         if reason := fork_safety.hopeless() or (is_cautious and fork_safety.doubts_before_fork()):
             raise UnsafeToFork(reason)
+        preload_numpy_random(work.capture.variables)
         _, boards = processes.new_boards(workers, partial(mmap, -1))
         super().__init__(work, Shipment(work, is_forked=True), [None] * workers, boards)
         needed = workers if work.count is None else max(1, min(workers, work.count))
@@ -68,7 +70,9 @@ class ForkSession(LocalSession):
             # Otherwise the first worker is at work while the others are being forked.
             for worker in range(1 if work.is_indexed and not work.is_streamed else needed):
                 boards[worker].reset()
+                began = thread_time()
                 self.links[worker] = self._fork_worker(worker)
+                self.launch_seconds = thread_time() - began
                 if is_cautious and not worker and (reason := fork_safety.doubts_after_fork()):
                     self.kill(worker)
                     raise UnsafeToFork(reason)

@@ -172,16 +172,6 @@ class Shipment:
         )
 
 
-def pack_export(name: str, value: Any) -> Parcel:
-    try:
-        return pack((name, value), Ledger(is_forked=False), To.WORKER, in_one_piece=True)
-    except Exception as error:
-        raise TransferError(
-            f"`{name}` cannot be sent to the workers: {error}. Have each make its own: "
-            f"cluster.call(lambda: worker().store.update({name}=...))."
-        ) from error
-
-
 def _parts(value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, DICTS):
         return [(f"[{brief(key)}]", item) for key, item in islice(value.items(), 1000)]

@@ -77,6 +77,12 @@ def bind(runs: Runs, name: str) -> Any:
         import pandas
 
         return pandas.DataFrame(list(filter(None, results)))
+    if types == {list} and name == "rbind" and any(r and type(r[0]) is Labeled for r in results):
+        from parloop.core.records import frame_of_alike
+
+        rows = list(chain.from_iterable(results))  # of inner loops
+        if (table := frame_of_alike(rows)) is not None:
+            return table
     first = _as_numbers(results[0]) if results else None
     if first is not None and first.ndim < 2 and all(map(_may_be_numbers, types)):
         table = _as_numbers(results)

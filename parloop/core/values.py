@@ -6,7 +6,7 @@ import reprlib
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from itertools import groupby, islice, repeat
+from itertools import repeat
 from typing import Any, Final, NamedTuple
 
 # Values of these types cannot change and hold no other object.
@@ -57,9 +57,7 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 
 def types_in(values: Iterable[Any]) -> set[type]:
-    """Nearly twice as fast as ``set(map(type, values))`` in the usual case, that all are alike."""
-    values = iter(values)
-    return {*(cls for cls, _ in islice(groupby(values, type), 2)), *map(type, values)}
+    return set(map(type, values))
 
 
 def length_of(values: Any) -> int | None:

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from parloop.core.accumulators import Accumulator, AsList
-from parloop.core.combiners import AS_LIST
+from parloop.core.combiners import AS_LIST, combiner
 from parloop.core.errors import warn
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import FAILED, RESULTS, Piece
@@ -24,6 +24,24 @@ def _passes_all_on(level: Level) -> bool:
     """A function of the user's may make a small result of many large ones."""
     is_builtin = level.combiner is AS_LIST or level.combiner.name is not None
     return level.combiner.keeps_results and is_builtin and level.final is None
+
+
+def _bound_once(plan: Plan) -> Plan:
+    """An "rbind" inside another passes its rows on: only all rows tell which columns clash."""
+    levels = plan.levels
+    for depth, level in enumerate(levels, 1):
+        inner = levels[depth:]
+        is_twice = level.combiner.name == "rbind" and any(i.combiner.name == "rbind" for i in inner)
+        if is_twice and all(map(_only_gathers_rows, inner)):
+            joining = combiner("c", MISSING, associative=False)
+            joined = [each._replace(combiner=joining) for each in inner]
+            return plan._replace(levels=(*levels[:depth], *joined))
+    return plan
+
+
+def _only_gathers_rows(level: Level) -> bool:
+    is_plain = level.combiner.init is MISSING and level.final is None
+    return is_plain and (level.combiner is AS_LIST or level.combiner.name in ("c", "rbind"))
 
 
 class _Outbox(Accumulator):
@@ -48,7 +66,7 @@ class Collector:
         labels: Labels,
         is_streamed: bool,
     ) -> None:
-        self._plan = plan
+        self._plan = plan = _bound_once(plan) if plan.is_labeled else plan
         self._run = run
         self._labels = labels
         levels = plan.levels

@@ -19,6 +19,7 @@ from parloop.engine.window import Window
 _WAIT_SECONDS: Final = 0.1
 # A fork takes milliseconds. Meanwhile, the first workers may run dry, or finish the whole loop.
 _HAND_OUT_SECONDS: Final = 0.002
+_WORK_PER_LAUNCH: Final = 2  # a fork also costs both sides page faults, and so pays only for more
 _KILL_AFTER_NANOSECONDS: Final = 150_000_000  # past a deadline, for the worker's own alarm to act
 # After a failure, earlier iterations get this long, so that a quick loop fails as the plain one.
 _EARLIER_FAILURE_SECONDS: Final = 0.05
@@ -38,7 +39,11 @@ class Dispatcher:
             self._window = Window(session.size, state.is_streamed, state.feed.is_indexed)
         self._joined = 0  # so many workers have had a chunk
         self._give_up_at: float | None = None
-        self._starts_alone = state.job.starts_alone and session.board(0) is not None
+        alone_seconds = _WORK_PER_LAUNCH * session.launch_seconds
+        is_short = state.job.starts_alone or state.history.expected_seconds < alone_seconds
+        self._starts_alone = is_short and session.board(0) is not None
+        # Twice what it should need, after which the loop has evidently become slower.
+        self._alone_until = time.monotonic() + 2 * alone_seconds * self._starts_alone
 
     def step(self) -> bool:
         """Do a round of work, and say whether there is more."""
@@ -97,12 +102,16 @@ class Dispatcher:
             sharing = len(queues) * depths if self._sizer.has_estimate else len(takers) - number
             if not (size := self._next_size(sharing)):
                 break
+            if sum(map(len, queues[worker])) > 2 * size:  # it would end long after the others
+                continue
             if not (chunk := self._backlog.take(size, sharing if is_automatic else None)):
                 return 0.0
             self._submit(worker, chunk)
         if is_automatic and not state.collector.first_failure:
-            pause = self._balancer.rebalance(len(queues) - sum(map(bool, queues)))
-            return _WAIT_SECONDS if pause is None else pause
+            if self._joined == 1 and (pause := self._alone_until - time.monotonic()) > 0:
+                return min(pause, _WAIT_SECONDS)
+            wait = self._balancer.rebalance(len(queues) - sum(map(bool, queues)))
+            return _WAIT_SECONDS if wait is None else wait
         return _WAIT_SECONDS / 10 if state.collector.first_failure else _WAIT_SECONDS
 
     def _takers(self, depths: int) -> list[int]:

@@ -7,7 +7,6 @@ from typing import Any
 from parloop.backends.registry import Choice
 from parloop.core.errors import BackendError, from_users_frame, require_callable
 from parloop.core.interrupts import DeferredCtrlC, interruptible, uninterruptible
-from parloop.engine import history
 from parloop.engine.dispatcher import Dispatcher
 from parloop.engine.plan import Plan
 from parloop.engine.record import Run, remember
@@ -131,7 +130,7 @@ class Execution:
             if self._state.checkpoint and not abort:
                 self._state.checkpoint.commit()
             if isinstance(driver, Dispatcher) and not abort:
-                history.note_finished(self._state.history_key, self._run.body_seconds)
+                self._state.history.note_finished(self._run.body_seconds)
 
     def _fail(self, error: BaseException | None) -> None:
         collector = self._state.collector

@@ -1,20 +1,20 @@
-"""Remembering which short loops were over in no time, as when an optimiser calls one repeatedly.
+"""Remembering how long short loops took, as when an optimiser calls one repeatedly.
 
 Waking or forking a second worker costs more than such a loop. It starts on one; if it has become
-slow after all, the others take their share a millisecond later, as in any uneven loop.
+slow after all, the others take their share, as in any uneven loop.
 """
 
+from math import inf
 from typing import Any, Final
 
 from parloop.engine.feed import Feed
 from parloop.engine.plan import Plan
 from parloop.transport.capture import Capture
 
-_MOST_ITERATIONS: Final = 32
+_MOST_QUICK_ITERATIONS: Final = 32
 _QUICK_SECONDS: Final = 0.0002
 _MOST_REMEMBERED: Final = 1000
-Key = tuple[Any, int]
-_quick: set[Key] = set()
+_paces: dict[tuple[Any, int], float] = {}  # seconds for each iteration, by code and workers
 
 
 def needs_every_worker(plan: Plan, capture: Capture) -> bool:
@@ -22,19 +22,20 @@ def needs_every_worker(plan: Plan, capture: Capture) -> bool:
     return bool(plan.chunksize or plan.is_pinned or capture.names & {"worker", "getpid"})
 
 
-def key_of(body: Any, feed: Feed, workers: int) -> Key | None:
-    """None for a loop that is too long to be remembered."""
-    code = getattr(body, "__code__", None)
-    is_short = feed.is_indexed and feed.count and feed.count <= _MOST_ITERATIONS
-    return (code, workers) if is_short and code else None
+class History:
+    def __init__(self, body: Any, feed: Feed, workers: int, is_usable: bool) -> None:
+        code = getattr(body, "__code__", None)
+        self._count = (feed.count or 0) if is_usable and code and feed.is_indexed else 0
+        self._key = code, workers
+        self.expected_seconds = _paces.get(self._key, inf) * self._count if self._count else inf
 
+    @property
+    def was_quick(self) -> bool:
+        """So quick that even a worker that is already running is not worth waking."""
+        return self._count <= _MOST_QUICK_ITERATIONS and self.expected_seconds < _QUICK_SECONDS
 
-def was_quick(key: Key | None) -> bool:
-    return key in _quick
-
-
-def note_finished(key: Key | None, seconds: float) -> None:
-    if key:
-        if len(_quick) > _MOST_REMEMBERED:
-            _quick.clear()
-        (_quick.add if seconds < _QUICK_SECONDS else _quick.discard)(key)
+    def note_finished(self, seconds: float) -> None:
+        if self._count:
+            if len(_paces) > _MOST_REMEMBERED:
+                _paces.clear()
+            _paces[self._key] = seconds / self._count

@@ -8,9 +8,9 @@ from parloop.backends import Backend, Work
 from parloop.core.binding import bind
 from parloop.core.messages import RESULTS, Chunk, Output, Piece
 from parloop.core.regroup import Associative
-from parloop.engine import history
 from parloop.engine.collector import Collector, RowsOf
 from parloop.engine.feed import Feed
+from parloop.engine.history import History, needs_every_worker
 from parloop.engine.labels import Labels
 from parloop.engine.plan import Plan
 from parloop.engine.progress import Progress
@@ -71,10 +71,10 @@ class State:
             writes = writes or Writes(body, self.capture)
             detacher = Detacher.for_tree(rule.function, writes, keeps_state)
         is_awaited = is_streamed or plan.checkpoint is not None
-        self.may_spare_workers = not history.needs_every_worker(plan, self.capture)
-        self.history_key = None
-        if self.may_spare_workers:
-            self.history_key = history.key_of(body, self.feed, run.workers)
+        self.may_spare_workers = not needs_every_worker(plan, self.capture)
+        self.history = History(
+            body, self.feed, run.workers, self.may_spare_workers and not is_awaited
+        )
         self.job = Job(
             body,
             binding,
@@ -91,7 +91,7 @@ class State:
             detacher=detacher,
             displays="IPython" in sys.modules and _may_display(self.capture),
             is_sealed=self._seal is not None,
-            starts_alone=history.was_quick(self.history_key) and not is_awaited,
+            starts_alone=self.history.was_quick,
         )
 
     def begin(self) -> None:

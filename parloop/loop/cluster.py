@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from parloop.backends.contract import Backend, Pool, Session, Work
 from parloop.backends.cores import detect_cores
-from parloop.backends.shipment import pack_export
+from parloop.backends.exports import ExportedGenerators, pack_export
 from parloop.core.errors import BackendError, require_callable, require_count
 from parloop.loop.loop import foreach, on_each_worker, times
 
@@ -20,6 +20,7 @@ class Cluster(Backend):
         self._pool = pool
         self._size = pool.workers
         self._is_stopped = False
+        self._generators = ExportedGenerators()
 
     @property
     def workers(self) -> int:
@@ -36,6 +37,8 @@ class Cluster(Backend):
                 f"workers={workers} is more than the {self._size} that this cluster has. "
                 "Leave it out, or make a larger cluster."
             )
+        if "store" in work.capture.names:
+            work = work._replace(job=self._generators.add_streams(work.job))
         return self._pool.start(work, workers)
 
     def call[T](self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
@@ -59,11 +62,13 @@ class Cluster(Backend):
         self._require_running()
         for name, parcel in [(name, pack_export(name, value)) for name, value in values.items()]:
             self._pool.store(name, parcel)
+            self._generators.note(name, values[name])
 
     def discard(self, *names: str) -> None:
         """Remove entries from each `worker().store`. It never waits, so finalisers may call it."""
         for name in () if self._is_stopped else names:
             self._pool.store(name, None)
+            self._generators.forget(name)
 
     def stop(self) -> None:
         if not self._is_stopped:

@@ -5,17 +5,28 @@ import os
 import socket
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 from parloop.core.board import Board
 from parloop.core.interrupts import uninterruptible
+from parloop.transport.capture import Variable
 from parloop.transport.channel import Channel
 from parloop.transport.ledger import Ledger
 from parloop.workers import identity, native_threads
 from parloop.workers.inheritance import disown_descriptors, disown_signals
 from parloop.workers.job import Job
-from parloop.workers.random_streams import reseed_globals
+from parloop.workers.random_streams import reseed_globals, rng
 from parloop.workers.server import Server
+
+
+def preload_numpy_random(variables: list[Variable]) -> None:
+    """NumPy imports it on first use, which would cost every worker of every loop 20 ms."""
+    for _, value, _, attributes in variables:
+        path = (value.__name__, *attributes[:1]) if type(value) is ModuleType else ()
+        if value is rng or path in (("numpy", "random"), ("parloop", "rng")):
+            import_module("numpy.random")
 
 
 class Inheritance(NamedTuple):

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from parloop.transport.generators import generators_in
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import unpack
+from parloop.workers.random_streams import source_of
 
 
 class Worker(NamedTuple):
@@ -38,6 +40,14 @@ def update_store(store: dict[str, Any], export: Parcel) -> None:
         ledger.mirrors.remove()
     store.pop(name, None)
     store.update(zip([name], value))
+
+
+def stored_generator(name: str, number: int) -> Any:
+    """This worker's copy of one in an export, or a stand-in if a body has since removed it."""
+    from random import Random
+
+    found = generators_in(worker().store.get(name), into_libraries=True)
+    return source_of(found[number]) if number < len(found) else Random()
 
 
 def is_in_worker() -> bool:

@@ -67,7 +67,7 @@ class RandomStreams(NamedTuple):
         sources = {id(source): source for source in map(source_of, generators)}
         for module in modules:
             sources.pop(id(global_generator(module)), None)
-        return cls(seed, [(source, _draw_key(source)) for source in sources.values()], modules)
+        return cls(seed, [(source, draw_key(source)) for source in sources.values()], modules)
 
     def generators(self, with_globals: bool = True) -> list[tuple[Any, bytes]]:
         modules = self.modules if with_globals else ()
@@ -116,7 +116,7 @@ def state_of(source: Any) -> Any:
     return source.getstate() if is_instance(source, "random", "Random") else source.__getstate__()
 
 
-def _draw_key(source: Any) -> bytes:
+def draw_key(source: Any) -> bytes:
     if is_instance(source, "random", "Random"):
         return bytes(source.randbytes(32))
     is_legacy = is_instance(source, "numpy.random", "RandomState")

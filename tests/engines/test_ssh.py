@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -68,6 +69,12 @@ def test_ranks_exports_and_replacements(backend):
         patch.setattr("warnings.filters", [])  # its death may be noticed only in this call
         assert backend.call(lambda: (worker().id, worker().store["n"])) == [(0, 5), (1, 5)]
     backend.discard("n")
+
+
+def test_an_exported_generator_never_repeats_its_draws(backend):
+    backend.export(rng=random.Random(1))
+    assert len(set(backend.call(lambda: worker().store["rng"].random()))) == 2
+    backend.discard("rng")
 
 
 def test_a_partition(backend, eventually):

@@ -434,3 +434,36 @@ def test_a_seed_does_not_load_numpy_for_a_body_that_cannot_use_it(script):
         print("numpy" in sys.modules)
     """
     assert script(source) == "False"
+
+
+@pytest.mark.parametrize(
+    ("make", "draw"),
+    [
+        (seeded, lambda generator: generator.random()),
+        (lambda: random.Random(1), lambda generator: generator.random()),
+        (lambda: np.random.RandomState(1), lambda generator: generator.rand()),
+        (Simulation, lambda simulation: simulation.step()),
+        (lambda: normal(seeded()), lambda law: law.rvs()),
+    ],
+)
+def test_an_exported_generator_gives_each_iteration_a_stream(make, draw):
+    def body():
+        return [draw(parloop.worker().store[name]) for name in "ab"]
+
+    def draws(workers):
+        with parloop.make_cluster(workers) as cluster:
+            cluster.export(a=make(), b=make())
+            return [times(10).dopar(body, backend=cluster) for _ in range(2)]
+
+    found = draws(2)
+    assert len(np.unique(found)) == 40
+    assert found == draws(1)
+
+
+def test_an_exported_generator_may_be_removed_and_a_workers_own_is_left_alone():
+    with parloop.make_cluster(2) as cluster:
+        cluster.export(shared=seeded())
+        cluster.call(lambda: parloop.worker().store.clear())
+        cluster.call(lambda: parloop.worker().store.update(own=random.Random(parloop.worker().id)))
+        draws = cluster.call(lambda: parloop.worker().store["own"].random())
+    assert draws == [random.Random(n).random() for n in range(2)]
