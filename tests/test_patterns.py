@@ -1,8 +1,11 @@
 import gc
+import itertools
 import math
 import os
+import random
 import signal
 from collections import Counter
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -108,6 +111,19 @@ def test_word_count(backend, size):
     expected = list(Counter(" ".join(lines).split()).items())
     for items in lines, iter(lines), foreach(line=lines):
         assert list(mapreduce(items, words, "+").items()) == expected
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_sums_of_integers_among_other_values(seed):
+    draw = random.Random(seed)
+    others = [0.5, True, Fraction(1, 4), np.int64(3)][: seed % 5]
+    values = [2**40, -3, 0, *range(30), *others]
+    items = [[(draw.randrange(9), draw.choice(values)) for _ in range(5)] for _ in range(600)]
+    expected = {}
+    for key, value in itertools.chain.from_iterable(items):
+        expected[key] = expected.get(key, 0) + value
+    found = mapreduce(items, lambda pairs: pairs, "+")
+    assert list(found.items()) == list(expected.items())
 
 
 def test_reducers(backend):

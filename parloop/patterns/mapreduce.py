@@ -73,8 +73,8 @@ def _pairs(yielded: Any) -> Iterable[tuple[Hashable, Any]]:
 
 
 def _grouped(name: str | None, pairs: Iterable[tuple[Hashable, Any]]) -> Groups:
-    groups: Groups = defaultdict(list)
     remaining = iter(pairs)
+    groups = defaultdict(list, _leading_counts(remaining) if name == "+" else {})
     is_spent = False
     while not is_spent:
         is_spent = True
@@ -89,15 +89,35 @@ def _grouped(name: str | None, pairs: Iterable[tuple[Hashable, Any]]) -> Groups:
     return dict(groups)
 
 
+def _leading_counts(pairs: Iterator[tuple[Hashable, Any]]) -> Groups:
+    """Up to the first other value, integers are added as they come, which is faster than lists."""
+    counts: defaultdict[Hashable, int] = defaultdict(int)
+    other = []
+    for key, value in pairs:
+        if type(value) is not int:
+            other.append((key, value))
+            break
+        counts[key] += value
+    groups: Groups = {key: [total] for key, total in counts.items()}
+    for key, value in other:
+        groups.setdefault(key, []).append(value)
+    return groups
+
+
 def _merged(name: str | None, left: Groups, right: Groups) -> Groups:
     for side in left, right:
         if isinstance(side, BaseException):
             raise side
     for key, values in right.items():
-        if (earlier := left.setdefault(key, values)) is not values:
+        if (earlier := left.setdefault(key, values)) is values:
+            continue
+        if name == "+" and type(earlier[0]) is type(values[0]) is int and len(earlier) == 1:
+            earlier[0] += values[0]
+            earlier += values[1:]
+        else:
             earlier += values
-            if name and len(earlier) > 2:
-                _shorten(name, earlier)
+        if name and len(earlier) > 2:
+            _shorten(name, earlier)
     return left
 
 
