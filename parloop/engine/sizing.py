@@ -43,8 +43,6 @@ class Sizer:
         if not feed.is_indexed and not session.latency:
             self._most_rows = _ROWS_IN_CACHE
         self._may_start_large = session.inherits_tables and self._most_rows == inf
-        # While the caller forks the second worker, it cannot give the first one more to do.
-        self._has_head_start = session.inherits_tables and feed.is_indexed and not job.is_awaited
         self._most_rows = min(self._most_rows, _ROWS_IN_CACHE * feed.inner_length)
         self._seconds: float | None = None  # for each iteration, as last seen
         self._largest = 0
@@ -89,7 +87,7 @@ class Sizer:
         if self._seconds is None:
             # Every further chunk of a sum is another total to send, which may be large.
             first = share // (1 if self._reduces else 4) if self._may_start_large else 0
-            if self._has_head_start and not start:
+            if self._may_start_large and not start:  # it must last while the next worker is forked
                 first = max(first, min(share, _ROWS_IN_CACHE))
             first = int(min(max(min(share, _FIRST_CHUNK), first), self._most_rows))
             return self._rounded(start, first, remaining) if remaining else 1
