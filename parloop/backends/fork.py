@@ -112,9 +112,10 @@ class ForkSession(LocalSession):
         with processes.launching:
             link = Link()
             pid = _fork_quietly()
+            # By both: whichever runs first keeps the other waiting for its core.
+            _nudge(pid, self._cores[number % len(self._cores)], self._cores)
             if pid == 0:
                 serve(link.far_socket)
-            _nudge(pid, self._cores[number % len(self._cores)], self._cores)
             link.connect(pid, child_poll(pid))
         return link
 
