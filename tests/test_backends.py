@@ -170,9 +170,14 @@ def test_a_loop_that_was_quick_is_still_shared_when_it_turns_slow(backend, count
 
 def test_a_loop_that_took_less_than_a_fork_is_not_forked_for_again(monkeypatch):
     monkeypatch.setattr(fork, "thread_time", itertools.count().__next__)  # a fork takes a second
+
+    def body(x):
+        time.sleep(0.0002)  # or one worker might finish before the second is asked for
+        return x - 900
+
     workers_used = []
     for _ in range(2):
-        assert foreach(range(900)).dopar(lambda x: x - 900, backend="fork") == list(range(-900, 0))
+        assert foreach(range(900)).dopar(body, backend="fork") == list(range(-900, 0))
         workers_used.append(len(parloop.last_run().timeline))
     assert workers_used == [2, 1]
 
