@@ -438,7 +438,15 @@ def test_polars_and_arrow(script, make):
     assert output == "all hold"
 
 
-@pytest.mark.parametrize("grouped", [groups, pd.DataFrame.groupby])
+@pytest.mark.parametrize(
+    "grouped",
+    [
+        groups,
+        pd.DataFrame.groupby,
+        lambda frame, name: frame.groupby(frame[name] > 1),
+        lambda frame, name: frame.groupby(level=0)[name],
+    ],
+)
 def test_groups_of_an_old_pandas_are_refused(monkeypatch, grouped):
     monkeypatch.setattr(pd, "__version__", "2.3.3")
     with pytest.raises(ImportError, match=r"this is 2\.3\.3\. Run: pip install --upgrade pandas"):

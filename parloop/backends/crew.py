@@ -130,7 +130,7 @@ class CrewSession(LocalSession):
         self._settings = take_snapshot()
         self._crew, self._give_back = lease()
         super().__init__(work, shipment, self._crew.links, self._crew.boards[:workers])
-        if work.job.starts_alone and self.links[0]:  # it loads while its chunk is being cut
+        if work.job.is_quick and self.links[0]:  # it loads while its chunk is being cut
             self.enlist(0)
             self.flush(0)
 

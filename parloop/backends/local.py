@@ -40,7 +40,7 @@ class LocalSession(Session):
         self._chunks_held: dict[int, int] = {}  # by each worker that has joined the loop
         self._ending: set[int] = set()
         self._roll_call_at = time.monotonic() + _ROLL_CALL_SECONDS
-        self._awake_until = time.monotonic() + _AWAKE_SECONDS * work.job.starts_alone
+        self._awake_until = time.monotonic() + _AWAKE_SECONDS * work.job.is_quick
 
     @abstractmethod
     def launch(self, worker: int) -> Link: ...

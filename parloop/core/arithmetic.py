@@ -12,7 +12,7 @@ from typing import Any, Final
 from parloop.core.messages import RESULTS
 from parloop.core.mutability import SMALL_ARRAY_BYTES, is_only_in
 from parloop.core.regroup import Rule
-from parloop.core.values import MISSING, is_instance, types_in
+from parloop.core.values import MISSING, is_instance
 
 NUMBERS: Final = "numbers"
 _COUNTS: Final = "counts"
@@ -29,7 +29,7 @@ class _Builtin(Rule):
     def runs(self, values: list[Any]) -> Iterable[tuple[Hashable, list[Any]]]:
         if len(values) == 1:
             return [(self.kind(values[0]), values)]
-        types = types_in(values)
+        types = set(map(type, values))
         if all(map(self._is_number, types)):
             return [(NUMBERS, values)]
         numpy = sys.modules.get("numpy")

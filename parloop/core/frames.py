@@ -13,6 +13,16 @@ def is_pandas(data: Any) -> bool:
     return is_instance(data, "pandas", "DataFrame") or is_instance(data, "pandas", "Series")
 
 
+def require_current_pandas() -> None:
+    """Before version 3, a change to one group's slice would show in the whole frame."""
+    version = sys.modules["pandas"].__version__
+    if int(version.partition(".")[0]) < 3:
+        raise ImportError(
+            f"A loop over groups needs pandas 3 or later, and this is {version}. "
+            "Run: pip install --upgrade pandas"
+        )
+
+
 def wrap(frame: Any) -> Any:
     import narwhals
 

@@ -5,7 +5,7 @@ from numbers import Number
 from typing import Any, Final
 
 from parloop.core.frames import wrap
-from parloop.core.values import Labeled, is_frame, is_instance, types_in
+from parloop.core.values import Labeled, is_frame, is_instance
 
 Renames = dict[Any, str]
 _MISSING_TEXTS: Final = frozenset({"None", "nan", "NaN", "<NA>", "NaT"})
@@ -98,7 +98,9 @@ def label_at_once(results: list[Labeled], bind_frames: Callable[[], Any]) -> Any
     if not filled or len(set(map(tuple, labels))) > 1:
         return None
     columns = {name: [row[name] for row in labels] for name in reversed(labels[0])}
-    if any(len(types_in(c)) > 1 or not pandas.api.types.is_scalar(c[0]) for c in columns.values()):
+    if any(
+        len(set(map(type, c))) > 1 or not pandas.api.types.is_scalar(c[0]) for c in columns.values()
+    ):
         return None
     table, lengths = bind_frames(), [len(result.result) for result in filled]
     if table.columns.nlevels > 1:

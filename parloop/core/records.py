@@ -17,7 +17,6 @@ from parloop.core.values import (
     is_frame_class,
     is_instance,
     library_of,
-    types_in,
 )
 
 Numbered = list[tuple[Any, Any]]  # results, each with the name that an error should give it
@@ -97,7 +96,7 @@ def frame_of_records(results: Numbered, name: str, renames: Renames) -> Any:
 
 def frame_of_alike(results: list[Any]) -> Any:
     """`frame_of_records` in a fifth of the time, if all have one type and the same fields."""
-    if types_in(results) != {Labeled}:
+    if set(map(type, results)) != {Labeled}:
         return _frame(_columns(results))
     variables, values = (list(map(itemgetter(n), results)) for n in (0, 1))
     return _frame(_labeled_columns(_columns(variables), values))
@@ -127,7 +126,7 @@ def _as_array(column: list[Any]) -> Any:
     """pandas takes four times as long to find out that a list holds only one kind of number."""
     import numpy
 
-    if type(column[0]) in (int, float) and len(types_in(column)) == 1:
+    if type(column[0]) in (int, float) and len(set(map(type, column))) == 1:
         with suppress(OverflowError):
             return numpy.fromiter(column, "i8" if type(column[0]) is int else "f8", len(column))
     return column
@@ -135,15 +134,17 @@ def _as_array(column: list[Any]) -> Any:
 
 def _labeled_columns(labels: _Columns, values: list[Any]) -> _Columns:
     own = _columns(values)
-    if not own and all(is_unchanging(cls) and cls not in _NO_CELLS for cls in types_in(values)):
+    if not own and all(
+        is_unchanging(cls) and cls not in _NO_CELLS for cls in set(map(type, values))
+    ):
         own = {"result": values}
-    has_frames = any(map(is_frame_class, chain.from_iterable(map(types_in, labels.values()))))
+    has_frames = any(map(is_frame_class, set(map(type, chain.from_iterable(labels.values())))))
     return labels | own if labels and own and not has_frames and not labels.keys() & own else {}
 
 
 def _columns(values: list[Any]) -> _Columns:
     """Empty unless the values are records that are alike."""
-    cls, *others = types_in(values)
+    cls, *others = set(map(type, values))
     if others:
         return {}
     if cls is dict and len(set(map(tuple, values))) == 1:
@@ -153,6 +154,6 @@ def _columns(values: list[Any]) -> _Columns:
     if dataclasses.is_dataclass(cls) and not issubclass(cls, Mapping):
         return {f.name: list(map(attrgetter(f.name), values)) for f in dataclasses.fields(cls)}
     is_even = cls in (tuple, list) and len(set(map(len, values))) == 1
-    if is_even and all(map(is_unchanging, types_in(chain.from_iterable(values)))):
+    if is_even and all(map(is_unchanging, set(map(type, chain.from_iterable(values))))):
         return {n: list(map(itemgetter(n), values)) for n in range(len(values[0]))}
     return {}

@@ -77,13 +77,8 @@ def bind(runs: Runs, name: str) -> Any:
         import pandas
 
         return pandas.DataFrame(list(filter(None, results)))
-    if types == {list} and name == "rbind" and any(r and type(r[0]) is Labeled for r in results):
-        from parloop.core.records import frame_of_alike
-
-        rows = list(chain.from_iterable(results))  # of inner loops
-        if (table := frame_of_alike(rows)) is not None:
-            return table
-    first = _as_numbers(results[0]) if results else None
+    has_inner_loops = types == {list} and any(r and type(r[0]) is Labeled for r in results)
+    first = _as_numbers(results[0]) if results and not has_inner_loops else None
     if first is not None and first.ndim < 2 and all(map(_may_be_numbers, types)):
         table = _as_numbers(results)
         if table is not None and table.size:
@@ -92,7 +87,8 @@ def bind(runs: Runs, name: str) -> Any:
     elif first is None and results and name == "rbind":
         from parloop.core.records import frame_of_alike
 
-        if (table := frame_of_alike(results)) is not None:
+        rows = list(chain.from_iterable(results)) if has_inner_loops else results
+        if (table := frame_of_alike(rows)) is not None:
             return table
 
     numbered = _numbered(runs)

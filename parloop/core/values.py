@@ -4,7 +4,7 @@ import builtins
 import enum
 import reprlib
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import repeat
 from typing import Any, Final, NamedTuple
@@ -54,10 +54,6 @@ def is_instance(value: object, module: str, name: str) -> bool:
     """``isinstance`` for a library's class. No instance exists before the library is loaded."""
     cls = getattr(sys.modules.get(module), name, None)
     return cls is not None and issubclass(type(value), cls)
-
-
-def types_in(values: Iterable[Any]) -> set[type]:
-    return set(map(type, values))
 
 
 def length_of(values: Any) -> int | None:

@@ -40,8 +40,8 @@ def _bound_once(plan: Plan) -> Plan:
 
 
 def _only_gathers_rows(level: Level) -> bool:
-    is_plain = level.combiner.init is MISSING and level.final is None
-    return is_plain and (level.combiner is AS_LIST or level.combiner.name in ("c", "rbind"))
+    how = level.combiner
+    return _passes_all_on(level) and how.init is MISSING and how.name != "cbind"
 
 
 class _Outbox(Accumulator):

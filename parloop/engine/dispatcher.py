@@ -19,7 +19,6 @@ from parloop.engine.window import Window
 _WAIT_SECONDS: Final = 0.1
 # A fork takes milliseconds. Meanwhile, the first workers may run dry, or finish the whole loop.
 _HAND_OUT_SECONDS: Final = 0.002
-_WORK_PER_LAUNCH: Final = 2  # a fork also costs both sides page faults, and so pays only for more
 _KILL_AFTER_NANOSECONDS: Final = 150_000_000  # past a deadline, for the worker's own alarm to act
 # After a failure, earlier iterations get this long, so that a quick loop fails as the plain one.
 _EARLIER_FAILURE_SECONDS: Final = 0.05
@@ -39,11 +38,10 @@ class Dispatcher:
             self._window = Window(session.size, state.is_streamed, state.feed.is_indexed)
         self._joined = 0  # so many workers have had a chunk
         self._give_up_at: float | None = None
-        alone_seconds = _WORK_PER_LAUNCH * session.launch_seconds
-        is_short = state.job.starts_alone or state.history.expected_seconds < alone_seconds
-        self._starts_alone = is_short and session.board(0) is not None
-        # Twice what it should need, after which the loop has evidently become slower.
-        self._alone_until = time.monotonic() + 2 * alone_seconds * self._starts_alone
+        # Only through a board can the others take their share after all.
+        alone = state.history.seconds_alone(session.launch_seconds) if session.board(0) else None
+        self._starts_alone = alone is not None
+        self._alone_until = time.monotonic() + (alone or 0)
 
     def step(self) -> bool:
         """Do a round of work, and say whether there is more."""

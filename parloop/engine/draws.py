@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import BuiltinFunctionType, MethodType, ModuleType
 from typing import Any, Final
 
-from parloop.core.values import ATOMS, is_instance, types_in
+from parloop.core.values import ATOMS, is_instance
 from parloop.engine.plan import Plan
 from parloop.transport.bytecode import Chain, mentions
 from parloop.transport.capture import Capture
@@ -53,7 +53,7 @@ def _findings(plan: Plan, body: Any, capture: Capture) -> Iterator[str | None]:
 def _is_plain(value: Any) -> bool:
     cls = type(value)
     if cls is list or cls is tuple:
-        return types_in(value) <= ATOMS
+        return set(map(type, value)) <= ATOMS
     is_array = is_instance(value, "numpy", "ndarray") and cls.__module__ == "numpy"
     return cls in ATOMS or (is_array and not value.dtype.hasobject)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from parloop.core.binding import Binding, Name, signature_of
 from parloop.core.garbage import collector_paused
-from parloop.core.values import Labeled, LabeledRun, types_in
+from parloop.core.values import Labeled, LabeledRun
 from parloop.engine.plan import Plan
 
 
@@ -38,7 +38,7 @@ class Labels:
         """What `of` gives, for all rows at once. Empty if that depends on the row."""
         labels = self._labels
         if names := self._unpacked:
-            if not (types_in(rows) <= {tuple, list} and set(map(len, rows)) == {len(names)}):
+            if not (set(map(type, rows)) <= {tuple, list} and set(map(len, rows)) == {len(names)}):
                 return {}
             labels = list(enumerate(names))
         elif self._binding.width == 1:

@@ -9,6 +9,7 @@ from parloop.core.errors import CaptureError
 from parloop.core.values import ATOMS, SENTINELS, is_instance
 from parloop.engine.input_generators import recurring_in
 from parloop.engine.plan import Plan
+from parloop.transport import lazy_imports
 from parloop.transport.capture import MOST_GENERATORS, Capture
 from parloop.transport.generators import global_generator_module
 
@@ -16,6 +17,7 @@ _SAMPLES: Final = 32
 
 
 def capture_of(plan: Plan, body: Any) -> Capture:
+    lazy_imports.forget_failures()
     capture = Capture(_roots(plan, body), _bystanders(plan))
     for level in plan.levels:
         for source in level.sources:

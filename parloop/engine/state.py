@@ -91,7 +91,7 @@ class State:
             detacher=detacher,
             displays="IPython" in sys.modules and _may_display(self.capture),
             is_sealed=self._seal is not None,
-            starts_alone=self.history.was_quick,
+            is_quick=self.history.was_quick,
         )
 
     def begin(self) -> None:

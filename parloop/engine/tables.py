@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat
 from typing import Any, Final
 
-from parloop.core.frames import row_cutter, select_rows
+from parloop.core.frames import require_current_pandas, row_cutter, select_rows
 from parloop.transport.compaction import compact
 
 FEW_GROUPS: Final = 1 << 16  # NumPy sorts numbers of 16 bits in linear time
@@ -65,13 +65,7 @@ class Stretches(Table):
     def of_groups(cls, data: Any, keys: list[Any], sizes: Any, ranks: Any) -> Stretches:
         """``ranks`` has a number from 0 up for each row, which sorts as the row's key does."""
         import numpy
-        import pandas
 
-        if int(pandas.__version__.partition(".")[0]) < 3:  # a change to a slice would outlast it
-            raise ImportError(
-                f"A loop over groups needs pandas 3 or later, and this is {pandas.__version__}. "
-                "Run: pip install --upgrade pandas"
-            )
         if ranks.dtype == "uint16" or ranks.max(initial=0) < FEW_GROUPS:
             order = ranks.astype("uint16", copy=False).argsort(kind="stable")
         else:  # one number for group and position sorts several times as fast as argsort
@@ -156,6 +150,7 @@ class Zipped(Table):
 
 def groups_in(grouped: Any) -> Stretches | list[Any]:
     """What iterating over a pandas GroupBy gives."""
+    require_current_pandas()
     names = grouped.keys if type(grouped.keys) is list else [grouped.keys]
     data = grouped._selected_obj  # nothing public tells which columns were selected
     is_by_name = grouped.level is None and all(type(name) is str for name in names)

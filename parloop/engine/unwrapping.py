@@ -13,7 +13,7 @@ from operator import length_hint
 from typing import Any, Final
 
 from parloop.core.mutability import is_unchanging
-from parloop.core.values import is_instance, length_of, types_in
+from parloop.core.values import is_instance, length_of
 from parloop.engine.tables import Repeated, Zipped
 from parloop.transport.contents import sampled_contents
 from parloop.transport.generators import is_generator
@@ -109,9 +109,9 @@ def _held_tuples(iterator: Any) -> list[Any]:
 def _can_be_shared(values: Sequence[Any]) -> bool:
     """In a sweep, the body may well change a model, a dict or a frame, and return it."""
     array = getattr(sys.modules.get("numpy"), "ndarray", None)
-    types = types_in(values)
+    types = set(map(type, values))
     if types == {tuple}:
-        types = types_in(itertools.chain.from_iterable(values))
+        types = set(map(type, itertools.chain.from_iterable(values)))
     return all(cls is array or is_unchanging(cls) for cls in types) and not _needs_care(values)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from parloop.core.frames import is_pandas, wrap
+from parloop.core.frames import is_pandas, require_current_pandas, wrap
 from parloop.core.values import brief, is_frame
 from parloop.engine.tables import FEW_GROUPS, Stretches
 
@@ -27,6 +27,7 @@ def groups(frame: Any, by: Any) -> Any:
         keys, order, sizes = _sorted_groups(frame, names)
         bounds = [0, *sizes.cumsum().tolist()]
         return Stretches(frame, bounds, keys if by is names else [key for (key,) in keys], order)
+    require_current_pandas()
     keys, sizes, ranks = _small_integers(frame, names) or _numbered_groups(frame, names)
     return Stretches.of_groups(frame, list(zip(keys)) if by == names[:1] else keys, sizes, ranks)
 

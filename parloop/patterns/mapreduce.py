@@ -10,6 +10,7 @@ from typing import Any, Final
 from parloop import Loop, chunks, foreach
 
 Groups = dict[Any, list[Any]]  # each key's values in input order, some perhaps already reduced
+Pairs = Iterator[tuple[Hashable, Any]]
 
 _BATCHES: Final = 256  # fixed, so that the rounding of sums does not depend on the workers
 _PAIRS_BETWEEN_REDUCTIONS: Final = 1 << 18
@@ -73,8 +74,8 @@ def _pairs(yielded: Any) -> Iterable[tuple[Hashable, Any]]:
 
 
 def _grouped(name: str | None, pairs: Iterable[tuple[Hashable, Any]]) -> Groups:
-    remaining = iter(pairs)
-    groups = defaultdict(list, _leading_counts(remaining) if name == "+" else {})
+    counted, remaining = _leading_counts(iter(pairs)) if name == "+" else ({}, iter(pairs))
+    groups = defaultdict(list, counted)
     is_spent = False
     while not is_spent:
         is_spent = True
@@ -89,19 +90,16 @@ def _grouped(name: str | None, pairs: Iterable[tuple[Hashable, Any]]) -> Groups:
     return dict(groups)
 
 
-def _leading_counts(pairs: Iterator[tuple[Hashable, Any]]) -> Groups:
-    """Up to the first other value, integers are added as they come, which is faster than lists."""
+def _leading_counts(pairs: Pairs) -> tuple[Groups, Pairs]:
+    """The totals up to the first value that is no integer, and the rest. Lists would be slower."""
     counts: defaultdict[Hashable, int] = defaultdict(int)
-    other = []
+    rest = pairs
     for key, value in pairs:
         if type(value) is not int:
-            other.append((key, value))
+            rest = chain([(key, value)], pairs)
             break
         counts[key] += value
-    groups: Groups = {key: [total] for key, total in counts.items()}
-    for key, value in other:
-        groups.setdefault(key, []).append(value)
-    return groups
+    return {key: [total] for key, total in counts.items()}, rest
 
 
 def _merged(name: str | None, left: Groups, right: Groups) -> Groups:
@@ -111,11 +109,7 @@ def _merged(name: str | None, left: Groups, right: Groups) -> Groups:
     for key, values in right.items():
         if (earlier := left.setdefault(key, values)) is values:
             continue
-        if name == "+" and type(earlier[0]) is type(values[0]) is int and len(earlier) == 1:
-            earlier[0] += values[0]
-            earlier += values[1:]
-        else:
-            earlier += values
+        earlier += values
         if name and len(earlier) > 2:
             _shorten(name, earlier)
     return left

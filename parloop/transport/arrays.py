@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Final
 
-from parloop.core.values import types_in
 from parloop.transport.definitions import Lazy
 from parloop.transport.ledger import loading
 from parloop.transport.parcel import LARGE_BUFFER, File, Parcel
@@ -51,7 +50,7 @@ def stacked(values: Sequence[Any]) -> Lazy | None:
     first = values[0]
     if not isinstance(first, numpy.ndarray | numpy.generic) or first.dtype.kind not in "biufc":
         return None
-    if types_in(values) != {type(first)}:
+    if set(map(type, values)) != {type(first)}:
         return None
     dtype, shape = first.dtype, first.shape
     if type(first) is dtype.type:

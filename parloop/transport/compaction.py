@@ -5,7 +5,7 @@ from array import array
 from itertools import chain, repeat
 from typing import Any, Final
 
-from parloop.core.values import ATOMS, library_of, types_in
+from parloop.core.values import ATOMS, library_of
 from parloop.transport.arrays import stacked
 from parloop.transport.definitions import Lazy
 
@@ -31,7 +31,7 @@ def compact(values: Any) -> Any:
     is_record = _is_named_tuple(first)
     if not (is_long_integer or is_record) and type(first) not in (str, tuple):
         return values
-    types = types_in(values)
+    types = set(map(type, values))
     if is_record and len(types) == 1:
         return Lazy(_named_tuples, type(first), compact(list(map(tuple, values))))
     try:

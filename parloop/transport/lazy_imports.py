@@ -7,19 +7,27 @@ An import that fails stays lazy, to fail where the body uses it, if it ever does
 import gc
 import sys
 import types
-from contextlib import suppress
 from typing import Any, Final
 
 from parloop.transport.bytecode import Chain
 
 LAZY_IMPORT: Final[Any] = getattr(types, "LazyImportType", None)
 
+_failed: Final[set[Any]] = set()  # in this loop: a module may take seconds to fail
+
+
+def forget_failures() -> None:
+    """The user may have mended or installed the module since."""
+    _failed.clear()
+
 
 def resolve(namespace: dict[str, Any], name: str) -> Any:
     value = namespace[name]
-    if type(value) is LAZY_IMPORT:
-        with suppress(Exception):
+    if type(value) is LAZY_IMPORT and value not in _failed:
+        try:
             value = namespace[name] = value.resolve()
+        except Exception:
+            _failed.add(value)
     return value
 
 
@@ -34,14 +42,17 @@ def resolve_chain(namespace: dict[str, Any], chain: Chain) -> None:
     for name in chain[1:]:
         if not isinstance(value, types.ModuleType):
             break
-        if name not in vars(value) and _is_pending(f"{value.__name__}.{name}."):
-            with suppress(Exception):
+        if name not in vars(value) and _is_pending(prefix := f"{value.__name__}.{name}."):
+            try:
                 getattr(value, name)
+            except Exception:
+                _failed.add(prefix)
         value = resolve(vars(value), name) if name in vars(value) else None
 
 
 def _is_pending(prefix: str) -> bool:
-    return any(f"{name}.".startswith(prefix) for name in list(getattr(sys, "lazy_modules", ())))
+    names = () if prefix in _failed else list(getattr(sys, "lazy_modules", ()))
+    return any(f"{name}.".startswith(prefix) for name in names)
 
 
 def reduce_lazy_import(stand_in: Any) -> tuple[Any, ...]:

@@ -42,7 +42,7 @@ class Job(NamedTuple):
     detacher: Detacher | None
     displays: bool  # the body may show rich output in the caller's notebook
     is_sealed: bool  # see `transport.sealing`
-    starts_alone: bool  # it was over in no time when last run, so at first worker 0 gets all of it
+    is_quick: bool  # it was over in no time when last run
 
     @property
     def needs_position(self) -> bool:

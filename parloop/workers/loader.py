@@ -53,7 +53,7 @@ class Loader:
         except BaseException:
             ledger.mirrors.remove()
             raise
-        if loaded.job.starts_alone and loaded.job.is_constant and not parcel.files:
+        if loaded.job.is_quick and loaded.job.is_constant and not parcel.files:
             self._expected = parcel.data
         return loaded
 

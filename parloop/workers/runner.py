@@ -75,9 +75,9 @@ class Runner:
         self._interval = _REPORT_SECONDS_FOR_TOTALS if job.rule else _REPORT_SECONDS
         if job.is_awaited and job.rule is None:
             self._interval = _REPORT_SECONDS_WHEN_AWAITED
-        is_in_one_go = job.starts_alone and not (job.is_bounded or job.rule or self._never_twice)
+        is_in_one_go = job.is_quick and not (job.is_bounded or job.rule or self._never_twice)
         self._step = _FEW_ROWS if is_in_one_go else 1
-        self._is_quick = False
+        self._is_brisk = False
         self._unwatched: Iterator[Any] | None = None
         self._bytes_per_result = 0.0
         self._bytes_per_piece: float = REPORT_BYTES
@@ -110,7 +110,7 @@ class Runner:
         stop = min(self._chunk.stop, start + step - start % step)  # aligned with the tree of sums
         if stop - start > _FEW_ROWS or (job.is_awaited and len(self._chunk) > 1):
             self._ticker.start(self._tick)
-        is_watched = not self._is_quick or stop - start <= _FEW_ROWS or self._chunk.is_suspect
+        is_watched = not self._is_brisk or stop - start <= _FEW_ROWS or self._chunk.is_suspect
         # The ticker must be able to use up the rows in one step, so no Python code may make them.
         own_rows = iter(self._chunk.rows(start, stop, at_once=not is_watched))
         rows: Iterable[Any] = own_rows
@@ -122,7 +122,7 @@ class Runner:
             rows = until_slow(rows, stop - start, _ROWS_PER_LOOK, self._pace, self._note_slowdown)
         if self._folds_objects and stop - start > 1:
             rows = while_results_can_wait(rows, results, self._pause)
-        is_long = self._pace * step > _SLICE_SECONDS / 4 and not job.starts_alone
+        is_long = self._pace * step > _SLICE_SECONDS / 4 and not job.is_quick
         plugs = plug_small_holes() if is_long else None
         began = perf_counter()
         self._bookkeeping.release()
@@ -159,7 +159,7 @@ class Runner:
     def _plan_next_slice(self, count: int, seconds: float, one_by_one: bool) -> None:
         pace = (seconds + 1e-7) / (count or 1)
         is_guarded = self._job.needs_position or self._folds_objects
-        self._is_quick = pace < _UNWATCHED_SECONDS and _HAS_GIL and not is_guarded
+        self._is_brisk = pace < _UNWATCHED_SECONDS and _HAS_GIL and not is_guarded
         if self._minds_size and pace > max(SLOWDOWN * self._pace, LARGE_RESULT_SECONDS):
             self._has_slowed = True
         self._pace = pace

@@ -67,6 +67,27 @@ def test_a_lazy_import_that_fails_does_so_where_it_is_used(run, statement):
     assert run(source) == "True"
 
 
+@pytest.mark.parametrize("module", ["fragile", "package.fragile"])
+def test_a_lazy_import_that_fails_is_tried_once_in_each_loop(run, script, module):
+    fragile = "import __main__\n__main__.tries += 1\nassert __main__.tries > 2\nVALUE = 7"
+    (script.folder / "package").mkdir()
+    (script.folder / "package/__init__.py").touch()
+    (script.folder / f"{module.replace('.', '/')}.py").write_text(fragile)
+    source = f"""
+        from parloop import foreach
+        import package
+        lazy import {module}
+        tries = 0
+        def body(x):
+            return {module}.VALUE if x else 0
+        for number in range(2):
+            foreach([0, 0]).checkpoint(f"stored{{number}}").dopar(body)
+            print(tries)
+        print(foreach([1]).do(body), tries)
+    """
+    assert run(source).split() == ["1", "2", "[7]", "3"]
+
+
 def test_a_lazy_import_that_the_body_does_not_name_stays_lazy(run):
     source = """
         import sys
