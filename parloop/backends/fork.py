@@ -1,6 +1,5 @@
 """Workers forked for each loop, so that the body and its inputs arrive current and uncopied."""
 
-import gc
 import io
 import os
 import socket
@@ -9,23 +8,19 @@ from collections.abc import Callable
 from functools import partial
 from mmap import mmap
 from time import thread_time
-from typing import Final, NoReturn
+from typing import NoReturn
 
 from parloop.backends import fork_safety, processes
 from parloop.backends.contract import Backend, Session, Work
 from parloop.backends.cores import detect_cores
 from parloop.backends.local import LocalSession
-from parloop.backends.processes import Link, Poll, child_poll, dismiss
+from parloop.backends.processes import Link, child_poll, dismiss
 from parloop.backends.shipment import Shipment
-from parloop.core.errors import BackendError, warning_filters
+from parloop.backends.template import Template, serve_as_template
+from parloop.core.errors import BackendError
 from parloop.transport import libc
-from parloop.transport.channel import Channel
-from parloop.transport.parcel import File, Parcel
 from parloop.workers import native_threads
 from parloop.workers.forked import Inheritance, preload_numpy_random
-
-_LAUNCH: Final = 0
-_POLL: Final = 1
 
 
 class UnsafeToFork(BackendError):
@@ -63,42 +58,51 @@ class ForkSession(LocalSession):
             cap,
             native_threads.capping_variables(cap, os.environ),
         )
-        self._template: Link | None = None
+        self._template: Template | None = None
         self._cores = sorted(os.sched_getaffinity(0), key=libc.current_core().__eq__)
         try:
-            # Reading inputs may start threads, or change what the body sees, so then all fork now.
-            # Otherwise the first worker is at work while the others are being forked.
-            for worker in range(1 if work.is_indexed and not work.is_streamed else needed):
-                boards[worker].reset()
-                began = thread_time()
-                self.links[worker] = self._fork_worker(worker)
-                self.launch_seconds = thread_time() - began
-                if is_cautious and not worker and (reason := fork_safety.doubts_after_fork()):
-                    self.kill(worker)
-                    raise UnsafeToFork(reason)
-            if work.is_streamed:
-                self._template = self._fork(self._serve_as_template, workers)
-                self._template.channel.socket.setblocking(True)
+            self._fork_first(needed, is_cautious)
         except BaseException:
             self.release()
             raise
 
     def launch(self, worker: int) -> Link:
-        if self._template is None:
-            if reason := fork_safety.hopeless():
-                raise UnsafeToFork(reason)
-            return self._fork_worker(worker)
-        with processes.launching:
-            link = Link()
-            files = [File(os.dup(link.far_socket.fileno())), *link.far_lifeline]
-            pid = self._ask_template(_LAUNCH, worker, files)
-            if pid is None:
-                raise BackendError("A worker has died, and so has the process that replaces them.")
-            link.connect(pid, partial(self._ask_template, _POLL, pid, []))
-        return link
+        if self._template:
+            return self._template.collect(self._template.order(worker))
+        if reason := fork_safety.hopeless():
+            raise UnsafeToFork(reason)
+        return self._fork_worker(worker)
 
     def release(self) -> None:
-        dismiss([link for link in self.links if link], wait=False, parent=self._template)
+        parent = self._template.link if self._template else None
+        dismiss([link for link in self.links if link], wait=False, parent=parent)
+
+    def _fork_first(self, needed: int, is_cautious: bool) -> None:
+        for board in self.boards:
+            board.reset()
+        began = thread_time()
+        if self.work.is_streamed:
+            first = self._fork(partial(serve_as_template, self._inheritance), 0)
+            self._template = Template(first)
+        else:
+            first = self.links[0] = self._fork_worker(0)
+        self.launch_seconds = thread_time() - began
+        if is_cautious and (reason := fork_safety.doubts_after_fork()):
+            first.kill()
+            raise UnsafeToFork(reason)
+        if self._template:
+            for worker in range(0, needed, 2):  # the two fork side by side
+                ordered = self._template.order(worker)
+                try:
+                    if worker + 1 < needed:
+                        self.links[worker + 1] = self._fork_worker(worker + 1)
+                finally:
+                    self.links[worker] = self._template.collect(ordered)
+        elif not self.work.is_indexed:
+            # Reading inputs may start threads, or change what the body sees, so all fork now.
+            # Otherwise the first worker is at work while the others are being forked.
+            for worker in range(1, needed):
+                self.links[worker] = self._fork_worker(worker)
 
     def _fork_worker(self, worker: int) -> Link:
         return self._fork(partial(self._inheritance.serve, worker), worker)
@@ -111,50 +115,13 @@ class ForkSession(LocalSession):
         native_threads.pause_openmp(self._inheritance.pools)
         with processes.launching:
             link = Link()
-            pid = _fork_quietly()
+            pid = processes.fork_quietly()
             # By both: whichever runs first keeps the other waiting for its core.
             _nudge(pid, self._cores[number % len(self._cores)], self._cores)
             if pid == 0:
                 serve(link.far_socket)
             link.connect(pid, child_poll(pid))
         return link
-
-    def _ask_template(self, request: int, subject: int, files: list[File]) -> int | None:
-        assert self._template
-        channel = self._template.channel
-        try:
-            channel.post(request, Parcel(b"", (), files), subject)
-            channel.flush()
-            while not (replies := channel.receive()):
-                pass
-        except EOFError, OSError:
-            return None if request == _LAUNCH else 1
-        return replies[0].second if replies[0].first else None
-
-    def _serve_as_template(self, connection: socket.socket) -> NoReturn:
-        """Fork replacements from the state that the loop began in.
-
-        A stream's consumer runs in the caller, and may have changed anything by then.
-        """
-        try:
-            gc.freeze()
-            channel = Channel(connection)
-            polls: dict[int, Poll] = {}
-            while True:
-                for request, subject, _, parcel, _ in channel.receive():
-                    answer: int | None
-                    if request == _POLL:
-                        answer = polls[subject]()
-                    elif answer := _fork_quietly():
-                        polls[answer] = child_poll(answer)
-                        parcel.files = ()
-                    else:
-                        far_socket = socket.socket(fileno=parcel.files[0].descriptor)
-                        self._inheritance.serve(subject, far_socket)
-                    channel.post(request, first=answer is not None, second=answer or 0)
-                    channel.flush()
-        finally:
-            os._exit(0)
 
 
 def _nudge(pid: int, core: int, allowed: list[int]) -> None:
@@ -164,14 +131,3 @@ def _nudge(pid: int, core: int, allowed: list[int]) -> None:
         os.sched_setaffinity(pid, allowed)
     except OSError:
         pass
-
-
-def _fork_quietly() -> int:
-    """Python warns about any other thread, even those known to be harmless."""
-    silence = ("ignore", None, DeprecationWarning, None, 0)
-    filters = warning_filters()
-    filters.insert(0, silence)  # catch_warnings would make "once" warnings show again
-    try:
-        return os.fork()
-    finally:
-        filters.remove(silence)

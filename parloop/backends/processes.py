@@ -12,6 +12,7 @@ from typing import Final
 
 from parloop.core import board
 from parloop.core.board import Board
+from parloop.core.errors import warning_filters
 from parloop.core.garbage import Living
 from parloop.core.threads import start_errand
 from parloop.transport.channel import Channel
@@ -102,6 +103,17 @@ def new_boards[Memory: mmap](
         raise ValueError(f"One machine can have {_MOST_WORKERS} workers at most, not {count}.")
     memory = make_memory(count * board.SIZE)
     return memory, [board.nth(memory, number) for number in range(count)]
+
+
+def fork_quietly() -> int:
+    """Python warns about any other thread, even those known to be harmless."""
+    silence = ("ignore", None, DeprecationWarning, None, 0)
+    filters = warning_filters()
+    filters.insert(0, silence)  # catch_warnings would make "once" warnings show again
+    try:
+        return os.fork()
+    finally:
+        filters.remove(silence)
 
 
 def child_poll(pid: int) -> Poll:

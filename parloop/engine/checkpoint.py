@@ -16,7 +16,7 @@ from parloop.engine.plan import Plan
 from parloop.engine.store import Store
 from parloop.transport.capture import Capture
 from parloop.transport.definitions import ForeignCode
-from parloop.transport.digest import Digest
+from parloop.transport.digest import Digest, of_variable
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack, unpack
@@ -44,6 +44,7 @@ class Checkpoint:
         self._awaited: dict[int, tuple[bytes, str]] = {}
         self._unwritten: list[tuple[bytes, str, bytes]] = []
         self._unwritten_bytes = 0
+        self._outdated: set[bytes] = set()  # keys whose stored results are being made anew
         self._committed_at = time.monotonic()
         self._pid = os.getpid()
         version, paths = (version, []) if version is not None else _fingerprint(job, capture)
@@ -109,7 +110,8 @@ class Checkpoint:
         if self._unwritten or inputs != self._captured_files:
             results, self._unwritten, self._unwritten_bytes = self._unwritten, [], 0
             self._captured_files = inputs
-            self._store.write(results, {**self._about, "files": json.dumps(_by_name(inputs))})
+            about = {**self._about, "files": json.dumps(_by_name(inputs))}
+            self._store.write(results, about, replacing=self._outdated)
             self._committed_at = time.monotonic()
 
     def _require_current(self, version: str) -> None:
@@ -152,6 +154,8 @@ class Checkpoint:
                     f"holds a result for iteration {index} that cannot be loaded ({error!r})",
                     "Bring back the class or library that it needs, or delete the file",
                 ) from error
+        if stored:
+            self._outdated.add(key)
         self._awaited[index] = (key, json.dumps(stamps) if stamps else "")
         return MISSING
 
@@ -161,9 +165,7 @@ class Checkpoint:
         for position, value in enumerate(values):
             last, digest, found = self._outer[position]
             if last is not value:  # an outer variable may be large, and is the same for long
-                hasher = Digest()
-                digest, found = hasher.of((self._names[position], value)), hasher.paths
-                found = found[isinstance(self._names[position], str) :]
+                digest, found = of_variable(self._names[position], value)
                 if position < self._outer_width or type(value) in ATOMS:
                     self._outer[position] = (value, digest, found)
             digests.append(digest)

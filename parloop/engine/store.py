@@ -91,7 +91,9 @@ class Store:
             raise self.corrupt()
         return files, pickle
 
-    def write(self, results: list[tuple[bytes, str, bytes]], about: dict[str, str]) -> None:
+    def write(
+        self, results: list[tuple[bytes, str, bytes]], about: dict[str, str], replacing: set[bytes]
+    ) -> None:
         """All of it or none, and on the disk before this returns."""
         database = self._database
         rows = (
@@ -107,7 +109,8 @@ class Store:
                 for statement in () if self._has_tables else _SCHEMA.split(";"):
                     database.execute(statement)
                 database.executemany("REPLACE INTO about VALUES (?, ?)", about.items())
-                database.executemany("DELETE FROM results WHERE key = ?", (r[:1] for r in results))
+                replaced = ((key,) for key, _, _ in results if key in replacing)
+                database.executemany("DELETE FROM results WHERE key = ?", replaced)
                 database.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?)", rows)
         self._has_tables = True
 

@@ -36,7 +36,9 @@ def compact(values: Any) -> Any:
         return Lazy(_named_tuples, type(first), compact(list(map(tuple, values))))
     try:
         if types == {int} and first > 0:
-            return Lazy(_integers, array(_UNSIGNED, values).tobytes())
+            integers = array(_UNSIGNED)
+            integers.fromlist(values if type(values) is list else list(values))  # the fastest way
+            return Lazy(_integers, integers.tobytes())
         if types == {str} and _are_short_and_distinct(values[:_SAMPLE]):
             text = "\0".join(values)
             if text.isascii() and text.count("\0") == len(values) - 1:

@@ -7,6 +7,7 @@ Checkpoints hold these hashes, so any change to them needs a new format version.
 import copyreg
 import marshal
 import os
+from functools import lru_cache
 from hashlib import blake2b
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
@@ -20,12 +21,28 @@ from parloop.transport.pickling import CACHED_FUNCTION
 
 _SCALARS: Final = frozenset({int, float, complex, bool, str, bytes, type(None)})
 _MARSHAL_WITHOUT_REFERENCES: Final = 2
+_BYTES: Final = 16
 _DESCRIPTIVE: Final = frozenset(
     "__doc__ __module__ __qualname__ __dict__ __weakref__ __firstlineno__ __slotnames__ "
     "__annotations__ __annotate_func__ __annotations_cache__ __static_attributes__ _abc_impl "
     "__dataclass_fields__ __dataclass_params__ __orig_bases__ __parameters__ __builtins__ "
     "__spec__ __loader__ __cached__ __file__ __path__ __warningregistry__".split()
 )
+
+
+def of_variable(name: str | int | None, value: Any) -> tuple[bytes, list[Any]]:
+    """The hash of a loop's variable, and all in its value that may name a file."""
+    if type(value) in (int, float):  # the same bytes as below, in a third of the time
+        data = _before_value(name) + marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES)
+        return blake2b(data, digest_size=_BYTES).digest(), []
+    digest = Digest()
+    return digest.of((name, value)), digest.paths[isinstance(name, str) :]
+
+
+@lru_cache
+def _before_value(name: str | int | None) -> bytes:
+    parts = ("tuple", 2), name
+    return b"".join(marshal.dumps(part, _MARSHAL_WITHOUT_REFERENCES) for part in parts)
 
 
 class Digest:
@@ -37,7 +54,7 @@ class Digest:
         self.paths: list[Any] = []
         self._ignored = ignored
         self._ignored_names = names
-        self._hash = blake2b(digest_size=16)
+        self._hash = blake2b(digest_size=_BYTES)
         self._open: dict[int, int] = {}  # objects being visited, for cycles
         self._definitions: dict[int, int] = {}
 

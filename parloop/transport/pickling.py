@@ -38,6 +38,8 @@ class To(enum.Enum):
 
 
 def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parcel:
+    if type(value) in ATOMS and in_one_piece:  # setting up a pickler takes ten times as long
+        return Parcel(pickle.dumps(value, 5))
     buffers: list[memoryview] = []
     gathered = 0
 

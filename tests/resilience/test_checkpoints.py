@@ -18,6 +18,7 @@ import pytest
 from parloop import CheckpointError, foreach, last_run, times
 from parloop.transport import definitions
 from parloop.transport.bytecode import inner_code, looks_native
+from parloop.transport.digest import Digest, of_variable
 
 SAMPLE = Path(__file__).parent.parent / "data" / "format-1.checkpoint"
 
@@ -305,6 +306,12 @@ def test_a_result_with_the_code_of_another_python_is_made_again(tmp_path):
     for body in lambda n: lambda: n, lambda _: pytest.fail("ran again"):
         kept, *again = loop.do(body)
         assert (kept, [function() for function in again]) == ("kept", [1, 2])
+
+
+@pytest.mark.parametrize("name", [None, 0, "größe"])
+def test_a_number_has_the_key_that_format_1_gives_it(name):
+    for value in 0, -1, 2**31, -(10**40), 0.0, -0.0, 1.5, float("nan"), True:
+        assert of_variable(name, value) == (Digest().of((name, value)), [])
 
 
 def test_stored_code_counts_by_the_python_that_compiled_it(tmp_path, monkeypatch):

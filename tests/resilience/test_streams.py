@@ -1,10 +1,11 @@
 import os
+import signal
 import time
 from itertools import count, islice
 
 import pytest
 
-from parloop import foreach, shared
+from parloop import BackendError, foreach, shared
 
 
 class Counted:
@@ -66,6 +67,46 @@ def test_dropping_a_stream_stops_its_workers(eventually, is_gone):
     workers = set(islice(stream, 100))
     del stream
     eventually(lambda: all(map(is_gone, workers)))
+
+
+def test_a_stream_goes_on_without_the_process_that_forked_its_worker(eventually, is_gone):
+    def body(i):
+        time.sleep(0.002)
+        return i, os.getpid(), os.getppid()
+
+    stream = foreach(range(400)).stream(body, backend="fork", workers=2)
+    _, worker, parent = next(stream)
+    assert parent != os.getpid()
+    os.kill(parent, signal.SIGKILL)
+    numbers, workers, _ = zip(*stream)
+    assert numbers == tuple(range(1, 400))
+    assert worker in workers[200:]
+    eventually(lambda: all(map(is_gone, workers)))
+
+
+@pytest.mark.filterwarnings("ignore::parloop.ParloopWarning")
+def test_a_stream_whose_worker_cannot_be_replaced_says_so():
+    stream = foreach(count()).stream(
+        lambda _: (os.getppid(), os.getpid()), backend="fork", workers=1
+    )
+    for pid in set(next(stream)) - {os.getpid()}:
+        os.kill(pid, signal.SIGKILL)
+    with pytest.raises(BackendError, match="starts this stream's workers has died"):
+        list(islice(stream, 100_000))
+
+
+@pytest.mark.parametrize("workers", [1, 3, 4])
+def test_every_worker_of_a_stream_sees_the_state_of_its_start(workers):
+    data, seen = [1], set()
+
+    def body(_):
+        time.sleep(0.002)
+        return data[0], os.getpid()
+
+    for result in foreach(range(100)).stream(body, backend="fork", workers=workers):
+        data[0] = 2
+        seen.add(result)
+    assert [value for value, _ in seen] == [1] * workers
 
 
 def test_a_stream_left_open_does_not_keep_a_script_alive(backend, script):
