@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from pandas.testing import assert_frame_equal
+from pandas.testing import assert_frame_equal, assert_series_equal
 
 from parloop import chunks, columns, files, foreach, grid, groups, last_run, rows
 
@@ -383,6 +383,43 @@ def test_labeled_frames_bind_as_each_would_alone(values, own, index):
     expected = pd.concat([bind([0]), bind([2])], ignore_index=index is None)
     assert_frame_equal(bind([0, 1, 2]), expected)
     assert list(expected["n"]) == [0, 0, 2, 2]
+
+
+def series_of_every_kind():
+    days = pd.date_range("2020-03-28", periods=2, tz="Europe/Berlin")
+    kinds = [
+        *(
+            np.array([0, 1], code)
+            for code in ("?", "u1", ">i4", "f2", "D", "M8[s]", "m8[ms]", "S2")
+        ),
+        *(pd.array([1, None], dtype) for dtype in ("Int8", "string", "Sparse[float]")),
+        *(pd.array([1, None], "int64[pyarrow]"), pd.Categorical([1, None], [2, 1], ordered=True)),
+        *(["a", None], days, days.tz_localize(None).to_period("D"), pd.cut([1, 2], 2)),
+    ]
+    found = [pd.Series(values, days, name=("a", 1)) for values in kinds]
+    found += [pd.Series(values, dtype=object) for values in (["a"], [days[0]], [[1], [2]], [])]
+    found += [FRAME.iloc[1], FRAME.set_index(["k", "n"])["x"][::2], FRAME["x"].copy()]
+    found[-1].attrs["unit"] = "m"
+    return [*found, pd.Series([1]).set_flags(allows_duplicate_labels=False)]
+
+
+def test_a_series_goes_both_ways_as_it_is(backend):
+    arrived = foreach(series for series in series_of_every_kind()).dopar(lambda series: series)
+    for series, expected in zip(arrived, series_of_every_kind(), strict=True):
+        assert_series_equal(series, expected, check_exact=True)
+        assert (series.attrs, series.flags) == (expected.attrs, expected.flags)
+
+
+def test_series_that_arrive_can_be_changed_each_on_its_own(backend):
+    column = FRAME["x"]
+    arrived = foreach(range(50)).dopar(lambda _: column[:])
+    arrived[20].iloc[0] = -1
+    arrived[20].index.name = "changed"
+    assert [(s.iloc[0], s.index.name) for s in arrived[19:22]] == [
+        (0.5, None),
+        (-1, "changed"),
+        (0.5, None),
+    ]
 
 
 @pytest.mark.parametrize("labels", [["a", "é"], pd.Index(["a", "b"], dtype=object), [0, "0"]])

@@ -153,6 +153,12 @@ def content(box):
     [
         (lambda: Box(0), set_content, content),
         (Slotted, set_content, content),
+        (lambda: [0], lambda row, n: row.__setitem__(0, n), lambda row: row[0]),
+        (
+            lambda: {"a": [0] * 20 + [{"b": [0] * 20}]},
+            lambda item, n: item["a"][-1]["b"].insert(0, n),
+            lambda item: item["a"][-1]["b"][0],
+        ),
         (lambda: Box([0]), lambda box, n: box.content.insert(0, n), lambda box: box.content[0]),
         (lambda: Pair(Decimal(1), Box(0)), lambda x, n: set_content(x.b, n), lambda x: x.b.content),
         (
@@ -243,6 +249,23 @@ class Dawdling(np.ndarray):
             if value % 10_000 == 9999:
                 time.sleep(0.025)
             yield value
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [
+            Decimal(text)
+            for text in ("1.10", "-0", "1E+30", "-Inf", "NaN7", "sNaN", "0." + "3" * 60)
+        ],
+        [datetime.date.min, datetime.date(2024, 2, 29), datetime.date.max],
+        [datetime.date.min] * 9 + [datetime.datetime(2024, 2, 29, 12), None],
+    ],
+)
+def test_many_decimals_and_dates_go_both_ways(backend, values):
+    values = values * 1000
+    arrived = foreach(value for value in values).dopar(lambda value: value)
+    assert list(map(repr, arrived)) == list(map(repr, values))
 
 
 def test_inputs_that_python_code_makes_are_never_raced_for(backend, capfd):

@@ -228,6 +228,12 @@ def test_the_earliest_failure_is_raised(backend):
     assert caught.value.args == (last_run().failures[0].index,)
 
 
+def test_a_failure_is_shown_with_the_spaces_in_its_text():
+    with pytest.raises(ValueError, match="invalid literal") as caught:
+        foreach(text=["1  000"]).dopar(lambda text: int(text))
+    assert caught.value.__notes__ == ["Raised in iteration 0 (text='1  000')."]
+
+
 def test_a_failure_is_shown_with_large_variables_cut_short():
     with pytest.raises(ZeroDivisionError) as caught:
         foreach(data=[list(range(10**5))]).dopar(lambda data: 1 / 0)

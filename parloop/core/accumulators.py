@@ -166,7 +166,8 @@ class SumFold(Fold):
                 if self._owns_counter:
                     self._add_counts(value)
                     continue
-            self._settle()
+            if self._tail:
+                self._settle()
             if cls not in ATOMS:
                 value = counted(value)
             if self._value is MISSING:

@@ -235,7 +235,7 @@ def builtin_rule(name: str, init: Any) -> Rule | None:
 
 def counted(value: Any) -> Any:
     """Turn booleans into integers where ``+`` would otherwise mean "or"."""
-    if is_instance(value, "pandas", "DataFrame"):
+    if hasattr(value, "dtypes") and is_instance(value, "pandas", "DataFrame"):
         flags = [name for name, dtype in value.dtypes.items() if dtype.kind == "b"]
         return value.astype(dict.fromkeys(flags, int)) if flags else value
     return value * 1 if getattr(getattr(value, "dtype", None), "kind", None) == "b" else value

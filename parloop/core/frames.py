@@ -47,8 +47,7 @@ def select_rows(data: Any, which: Any) -> Any:
 def row_cutter(data: Any) -> Callable[[slice], Any]:
     if is_pandas(data):
         # `iloc` takes three times as long as what is behind it, which tells with many small groups.
-        is_plain = type(data) is sys.modules["pandas"].DataFrame and not data.attrs
-        if not (is_plain and data.flags.allows_duplicate_labels):
+        if not (type(data) is sys.modules["pandas"].DataFrame and _has_no_notes(data)):
             return data._slice  # type: ignore[no-any-return]
         cut, build = data._mgr.get_slice, data._constructor_from_mgr
         return lambda which: build(part := cut(which, 1), part.axes)
@@ -56,6 +55,16 @@ def row_cutter(data: Any) -> Callable[[slice], Any]:
         wrapped = wrap(data)
         return lambda which: wrapped[which].to_native()
     return partial(getitem, data)
+
+
+def parts_of_series(series: Any) -> tuple[Any, Any, Any] | None:
+    """Its values, index and name, unless it has more. The public arrays would be read-only."""
+    is_plain = _has_no_notes(series) and series._metadata == ["_name"]
+    return (series._values, series.index, series.name) if is_plain else None
+
+
+def _has_no_notes(data: Any) -> bool:
+    return not data.attrs and data.flags.allows_duplicate_labels
 
 
 def has_default_index(data: Any) -> bool:

@@ -46,8 +46,8 @@ class LabeledRun:
         return map(tuple.__new__, repeat(Labeled), zip(rows, self.results))
 
 
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = 120
+_LONGEST: Final = 120
+_brief: Final = reprlib.Repr(maxstring=_LONGEST, maxother=_LONGEST)
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
@@ -82,6 +82,8 @@ def is_frame_class(cls: type) -> bool:
 def brief(value: object) -> str:
     if type(value) is float or (type(value) is int and abs(value) < 1e30):
         return repr(value)
+    if type(value) is str and len(value) < _LONGEST and len(text := repr(value)) <= _LONGEST:
+        return text  # with its spaces, which may be just what is wrong with it
     return " ".join(_brief.repr(value).split())
 
 

@@ -25,6 +25,7 @@ from parloop.transport.shared import mapping_under
 _COPY_HOOKS: Final = frozenset(
     "__deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __new__ __slots__".split()
 )
+_SHORT: Final = 8  # so few parts are quicker to visit than to check all at once
 _LARGE_COPIES: Final = 8
 _LARGE_COPY_BYTES: Final = 128 << 20
 
@@ -50,8 +51,8 @@ class Copier:
         self._large_copies: list[_Copied] = []  # the latest
         # Not bound: a cycle would keep the large copies alive after the loop.
         self._methods: dict[type, _Method] = {
-            dict: Copier._dict,
-            list: Copier._list,
+            dict: Copier._container,
+            list: Copier._container,
             tuple: Copier._tuple,
             memoryview: lambda _, view: bytes(view),
             GROUP_OF_GROUPBY: lambda _, group: iter(list(snapshots(guard.label, group))),
@@ -80,6 +81,8 @@ class Copier:
         are_constant, item = self._are_constant, self._item
         if cls is tuple:
             return (row if are_constant(map(type, row)) else item(row) for row in values)
+        if cls is list:
+            return (row[:] if are_constant(map(type, row)) else item(row) for row in values)
         if cls is dict:
             return (x.copy() if are_constant(map(type, x.values())) else item(x) for x in values)
         return map(item, values)
@@ -122,20 +125,18 @@ class Copier:
         cls: type = type(value)
         return Copier._instance if _is_plain_class(cls) else Copier._deep
 
-    def _dict(self, value: dict[Any, Any]) -> dict[Any, Any]:
-        twin = value.copy()
-        if not self._are_constant(map(type, value.values())):
-            self._memo[id(value)], constants = twin, self._constants
-            for key, part in value.items():
-                if type(part) not in constants:
-                    twin[key] = self._copy(part)
-        return twin
-
-    def _list(self, value: list[Any]) -> list[Any]:
-        twin = value[:]
-        if not self._are_constant(map(type, value)):
-            self._memo[id(value)] = twin
-            twin[:] = map(self._copy, value)
+    def _container(self, value: Any) -> Any:
+        """A dict or a list. Those inside it skip `_copy`, for the sake of parsed JSON."""
+        twin = self._memo[id(value)] = value.copy()
+        is_dict, constants = type(value) is dict, self._constants
+        if len(value) > _SHORT and self._are_constant(
+            map(type, value.values() if is_dict else value)
+        ):
+            return twin
+        for key, part in value.items() if is_dict else enumerate(value):
+            if (cls := type(part)) not in constants:
+                is_branch = (cls is dict or cls is list) and not self._objects_entered
+                twin[key] = self._container(part) if is_branch else self._copy(part)
         return twin
 
     def _tuple(self, value: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -147,7 +148,7 @@ class Copier:
     def _instance(self, value: Any) -> Any:
         twin = self._memo[id(value)] = object.__new__(type(value))
         self._objects_entered += 1
-        object.__setattr__(twin, "__dict__", self._dict(value.__dict__))
+        object.__setattr__(twin, "__dict__", self._container(value.__dict__))
         self._objects_entered -= 1
         return twin
 

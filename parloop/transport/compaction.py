@@ -1,6 +1,7 @@
 """Long lists of plain values, in forms that are packed and unpacked faster than by pickle."""
 
 import marshal
+import sys
 from array import array
 from itertools import chain, repeat
 from typing import Any, Final
@@ -27,6 +28,9 @@ def compact(values: Any) -> Any:
         return stacked(values) or values
     if len(values) < _FEWEST:
         return values
+    if (codec := _codec(first)) and set(map(type, values)) == {type(first)}:
+        encode, decode = codec
+        return Lazy(list, Lazy(map, decode, compact(list(map(encode, values)))))
     is_long_integer = type(first) is int and abs(first) >= 2**31  # pickle is quick with the others
     is_record = _is_named_tuple(first)
     if not (is_long_integer or is_record) and type(first) not in (str, tuple):
@@ -51,6 +55,16 @@ def compact(values: Any) -> Any:
         return Lazy(marshal.loads, marshal.dumps(values)) if types <= _MARSHAL_KEEPS else values
     except ValueError:  # a string of more than 2 GB
         return values
+
+
+def _codec(value: Any) -> tuple[Any, Any] | None:
+    """To a string or number and back, where pickle would ask each value how."""
+    cls = type(value)
+    if cls is getattr(sys.modules.get("decimal"), "Decimal", None):
+        return str, cls
+    if cls is getattr(sys.modules.get("datetime"), "date", None):
+        return cls.toordinal, cls.fromordinal
+    return None
 
 
 def _are_short_and_distinct(texts: list[str]) -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Any, Final
 
+from parloop.core.frames import parts_of_series
+
 _MOST_LABELS: Final = 64
 
 
@@ -20,6 +22,16 @@ def reduce_labels(index: Any, earlier: dict[Any, Any]) -> Any:
 
 def _copy(index: Any) -> Any:
     return index.copy(deep=True)
+
+
+def reduce_series(series: Any) -> Any:
+    """pandas would make and send a second index, which only its earliest versions read."""
+    parts = parts_of_series(series)
+    return (_series, (type(series), *parts)) if parts else NotImplemented
+
+
+def _series(cls: Any, values: Any, index: Any, name: Any) -> Any:
+    return cls(values, index, dtype=values.dtype, name=name, copy=False)
 
 
 def reduce_range(index: Any) -> Any:

@@ -17,7 +17,7 @@ from parloop.transport import definitions, type_hints
 from parloop.transport.arrays import reduce_array, reduce_arrow, reduce_masked, reduce_to_parcel
 from parloop.transport.exceptions import reduce_exception
 from parloop.transport.generators import global_generator, global_generator_module
-from parloop.transport.indexes import reduce_labels, reduce_range
+from parloop.transport.indexes import reduce_labels, reduce_range, reduce_series
 from parloop.transport.lazy_imports import LAZY_IMPORT, reduce_lazy_import
 from parloop.transport.ledger import Ledger, callers_classes, inherited_class, known, loading, noted
 from parloop.transport.modules import is_importable, is_users_module
@@ -210,11 +210,12 @@ class _Pickler(pickle.Pickler):
         module = global_generator_module(generator)
         return (global_generator, (module,)) if module and self.outbound else NotImplemented
 
-    def reduce_index(self, index: Any) -> Any:
+    def reduce_pandas(self, value: Any) -> Any:
         if self.to is To.DISK:  # where pandas's own form is the one that lasts
             return NotImplemented
-        is_range = type(index).__name__ == "RangeIndex"
-        return reduce_range(index) if is_range else reduce_labels(index, self.labels)
+        if (name := type(value).__name__) == "Series":
+            return reduce_series(value)
+        return reduce_range(value) if name == "RangeIndex" else reduce_labels(value, self.labels)
 
     def reduce_stream(self, stream: Any) -> Any:
         for name in "stdout", "stderr":
@@ -265,8 +266,8 @@ def _reducer_for(cls: type) -> _Reducer | None:
         return lambda _, scalar: (cls, (plain(scalar),))
     if library == "numpy" and name == "MaskedArray":
         return lambda _, array: reduce_masked(array)
-    if library == "pandas" and name in ("Index", "RangeIndex"):
-        return _Pickler.reduce_index
+    if library == "pandas" and name in ("Index", "RangeIndex", "Series"):
+        return _Pickler.reduce_pandas
     if library == "pyarrow" and hasattr(cls, "get_total_buffer_size"):
         return lambda _, data: reduce_arrow(data)
     if (library, name) in (("random", "Random"), ("numpy", "RandomState")):

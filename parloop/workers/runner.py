@@ -219,9 +219,10 @@ class Runner:
         if size > REPORT_BYTES:
             return True
         waited = perf_counter() + slice_seconds - self._reported_at
-        if self._job.rule is None and held >= _REPORT_RESULTS:
+        holds_results = self._job.rule is None or self._is_unreduced
+        if holds_results and held >= _REPORT_RESULTS:
             return True
-        is_first = not self._bytes_per_result and (self._job.rule is None or self._is_unreduced)
+        is_first = holds_results and not self._bytes_per_result
         return waited > (_FIRST_REPORT_SECONDS if is_first else self._interval)
 
     def _report(self, last: bool) -> None:
