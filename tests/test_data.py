@@ -385,6 +385,19 @@ def test_labeled_frames_bind_as_each_would_alone(values, own, index):
     assert list(expected["n"]) == [0, 0, 2, 2]
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_lists_of_dicts_are_bound_as_their_rows(seed):
+    draw = random.Random(seed)
+    cells = [1, 2.5, "é", None, True, [1]]
+
+    def record():
+        return {name: draw.choice(cells) for name in draw.sample("abc", draw.randint(0, 3))}
+
+    lists = [[record() for _ in range(draw.randint(0, 3))] for _ in range(12)]
+    expected = pd.DataFrame([row for part in lists for row in part if row])
+    assert_frame_equal(foreach(lists).combine("rbind").do(lambda part: part), expected)
+
+
 def series_of_every_kind():
     days = pd.date_range("2020-03-28", periods=2, tz="Europe/Berlin")
     kinds = [

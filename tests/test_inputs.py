@@ -8,7 +8,7 @@ import os
 import sqlite3
 import time
 import zlib
-from collections import namedtuple
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from contextlib import closing
 from decimal import Decimal
 from typing import NamedTuple
@@ -31,6 +31,23 @@ class Box:
 
 class Slotted:
     __slots__ = ("content",)
+
+
+class Extended(Slotted):
+    """It has a slot with a private name, one that is never set, and a `__dict__`."""
+
+    __slots__ = ("__dict__", "__private", "unset")
+
+    def __init__(self):
+        self.__private, self.loose = [], []
+
+    def lists(self):
+        return self.__private, self.loose
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Frozen:
+    content: object
 
 
 def begun(iterator, count=3):
@@ -115,6 +132,10 @@ def test_a_failure_names_the_item_and_leaves_a_vast_iterator_at_once(backend):
     [
         lambda rng: zip(XS, it.repeat(rng)),
         lambda rng: (Box(rng) for _ in XS),
+        lambda rng: (Box(rng if x > 50 else x) for x in XS),
+        lambda rng: (Frozen(rng) for _ in XS),
+        lambda rng: (OrderedDict(rng=rng) for _ in XS),
+        lambda rng: (deque([rng]) for _ in XS),
         lambda rng: it.product([Box({"rng": rng})], XS),
         lambda rng: it.combinations([Box(rng), Box(1), Box(2)], 2),
         lambda rng: it.product(XS, [None, rng]),
@@ -153,6 +174,19 @@ def content(box):
     [
         (lambda: Box(0), set_content, content),
         (Slotted, set_content, content),
+        (
+            lambda: Frozen(Box(0)),
+            lambda x, n: set_content(x.content, n),
+            lambda x: x.content.content,
+        ),
+        (Extended, lambda x, n: [a.append(n) for a in x.lists()], lambda x: max(*x.lists())[-1]),
+        (set, set.add, max),
+        (lambda: {Slotted()}, lambda x, n: set_content(*x, n), lambda x: content(*x)),
+        (lambda: deque(maxlen=3), deque.append, max),
+        (bytearray, bytearray.append, max),
+        (Counter, lambda counts, n: counts.update([n]), max),
+        (OrderedDict, OrderedDict.setdefault, max),
+        (lambda: defaultdict(list), lambda x, n: x[0].append(n), lambda x: max(x[0] + x[1])),
         (lambda: [0], lambda row, n: row.__setitem__(0, n), lambda row: row[0]),
         (
             lambda: {"a": [0] * 20 + [{"b": [0] * 20}]},
@@ -181,6 +215,28 @@ def test_an_item_that_is_reused(backend, make, change, read):
 
     assert foreach(reusing()).dopar(read) == list(range(200))
     assert foreach(enumerate(reusing())).dopar(lambda _, item: read(item)) == list(range(200))
+
+
+def test_copies_of_items_keep_their_types_and_attributes(backend):
+    def items():
+        noted = OrderedDict(b=1, a=2)
+        noted.note = "kept"
+        return [
+            noted,
+            Counter(a=-1),
+            deque([1], 4),
+            frozenset({1}),
+            Frozen([1]),
+            Box(1),
+            Extended(),
+        ]
+
+    def describe(item):
+        details = [getattr(item, name, "absent") for name in ("note", "unset", "loose")]
+        return type(item), type(item) is Extended or repr(item), details
+
+    many = [item for _ in range(9) for item in items()]
+    assert foreach(item for item in many).dopar(describe) == list(map(describe, many))
 
 
 def test_an_item_that_holds_itself(backend):

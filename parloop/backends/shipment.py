@@ -13,8 +13,8 @@ from parloop.core.values import ATOMS, DICTS, brief, is_instance, name_range
 from parloop.transport.capture import Variable
 from parloop.transport.channel import EMPTY
 from parloop.transport.compaction import compact
-from parloop.transport.contents import members_of
 from parloop.transport.definitions import is_mirrored
+from parloop.transport.instances import members_of
 from parloop.transport.ledger import Ledger
 from parloop.transport.modules import is_importable, is_users_module, module_of
 from parloop.transport.parcel import CAN_PASS_FILES, MOST_FILES, Parcel

@@ -73,12 +73,14 @@ def bind(runs: Runs, name: str) -> Any:
             return table
     results = [result for result in flatten(runs) if result is not None]
     types = set(map(type, results))
-    if types == {dict} and name == "rbind":
+    rows = results
+    if types == {list} and type(next(chain.from_iterable(results), None)) in (dict, Labeled):
+        rows = list(chain.from_iterable(results))  # of inner loops, or several from each iteration
+    if name == "rbind" and rows and type(rows[0]) is dict and set(map(type, rows)) == {dict}:
         import pandas
 
-        return pandas.DataFrame(list(filter(None, results)))
-    has_inner_loops = types == {list} and any(r and type(r[0]) is Labeled for r in results)
-    first = _as_numbers(results[0]) if results and not has_inner_loops else None
+        return pandas.DataFrame(list(filter(None, rows)))
+    first = _as_numbers(rows[0]) if rows else None
     if first is not None and first.ndim < 2 and all(map(_may_be_numbers, types)):
         table = _as_numbers(results)
         if table is not None and table.size:
@@ -87,7 +89,6 @@ def bind(runs: Runs, name: str) -> Any:
     elif first is None and results and name == "rbind":
         from parloop.core.records import frame_of_alike
 
-        rows = list(chain.from_iterable(results)) if has_inner_loops else results
         if (table := frame_of_alike(rows)) is not None:
             return table
 

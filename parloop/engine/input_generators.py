@@ -7,8 +7,9 @@ from parloop.core.errors import CaptureError
 from parloop.core.values import ATOMS
 from parloop.transport.bytecode import mentions
 from parloop.transport.capture import Capture
-from parloop.transport.contents import contents_of, members_of, parts_of, sampled_contents
+from parloop.transport.contents import contents_of, parts_of, sampled_contents
 from parloop.transport.generators import generators_in, global_generator_module, is_generator
+from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_module
 
 _REMEMBERED: Final = 4096

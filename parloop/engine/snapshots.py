@@ -2,6 +2,7 @@
 
 import sys
 import weakref
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby, islice, starmap
 from typing import Any, Final
@@ -12,19 +13,24 @@ from parloop.core.values import ATOMS, brief, is_instance
 from parloop.engine.input_generators import Guard
 from parloop.engine.unwrapping import pools_behind, table_behind
 from parloop.transport import libc
+from parloop.transport.arrays import loses_attributes
 from parloop.transport.generators import (
     GLOBAL_GENERATOR_MODULES,
     generators_in,
     global_generator,
     is_generator,
 )
+from parloop.transport.instances import (
+    base_of,
+    members_of,
+    reduce_instance,
+    set_members,
+    slots_of,
+)
 from parloop.transport.pickling import GROUP_OF_GROUPBY
 from parloop.transport.recurring import LARGE_ARRAY
 from parloop.transport.shared import mapping_under
 
-_COPY_HOOKS: Final = frozenset(
-    "__deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __new__ __slots__".split()
-)
 _SHORT: Final = 8  # so few parts are quicker to visit than to check all at once
 _LARGE_COPIES: Final = 8
 _LARGE_COPY_BYTES: Final = 128 << 20
@@ -54,6 +60,9 @@ class Copier:
             dict: Copier._container,
             list: Copier._container,
             tuple: Copier._tuple,
+            **dict.fromkeys((OrderedDict, defaultdict, Counter), Copier._special_dict),
+            **dict.fromkeys((set, frozenset, deque), Copier._collection),
+            bytearray: lambda _, buffer: buffer.copy(),
             memoryview: lambda _, view: bytes(view),
             GROUP_OF_GROUPBY: lambda _, group: iter(list(snapshots(guard.label, group))),
         }
@@ -85,7 +94,14 @@ class Copier:
             return (row[:] if are_constant(map(type, row)) else item(row) for row in values)
         if cls is dict:
             return (x.copy() if are_constant(map(type, x.values())) else item(x) for x in values)
-        return map(item, values)
+        return map(self._flat_instance if base_of(cls) is object else item, values)
+
+    def _flat_instance(self, value: Any) -> Any:
+        members = members_of(value)
+        if not self._are_constant(map(type, members.values())):
+            return self._item(value)
+        set_members(twin := object.__new__(type(value)), members)
+        return twin
 
     def _item(self, value: Any) -> Any:
         self._items += 1
@@ -120,15 +136,16 @@ class Copier:
             return Copier._generator
         if is_instance(value, "numpy", "ndarray"):
             return Copier._array
-        if isinstance(value, tuple) and not hasattr(value, "__dict__"):
-            return Copier._named_tuple
         cls: type = type(value)
-        return Copier._instance if _is_plain_class(cls) else Copier._deep
+        copy = Copier._instance if base_of(cls) else Copier._deep
+        if isinstance(value, tuple) and not (hasattr(value, "__dict__") or slots_of(cls)):
+            return lambda copier, row: row if copier._hold_nothing_else(row) else copy(copier, row)
+        return copy
 
     def _container(self, value: Any) -> Any:
         """A dict or a list. Those inside it skip `_copy`, for the sake of parsed JSON."""
         twin = self._memo[id(value)] = value.copy()
-        is_dict, constants = type(value) is dict, self._constants
+        is_dict, constants = type(value) is not list, self._constants
         if len(value) > _SHORT and self._are_constant(
             map(type, value.values() if is_dict else value)
         ):
@@ -139,16 +156,23 @@ class Copier:
                 twin[key] = self._container(part) if is_branch else self._copy(part)
         return twin
 
+    def _special_dict(self, value: Any) -> Any:
+        has_attributes = getattr(value, "__dict__", None)
+        return self._deep(value) if has_attributes else self._container(value)
+
+    def _collection(self, value: Any) -> Any:
+        return value.copy() if self._hold_nothing_else(value) else self._deep(value)
+
     def _tuple(self, value: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(map(self._copy, value))
 
-    def _named_tuple(self, value: Any) -> Any:
-        return value if self._hold_nothing_else(value) else self._deep(value)
-
     def _instance(self, value: Any) -> Any:
-        twin = self._memo[id(value)] = object.__new__(type(value))
+        reduction = reduce_instance(value)
+        self._memo[id(reduction)] = reduction  # no other object may get the address of a part
+        blank, (cls, base, fixed), (_, contents, members), _, _, fill = reduction
         self._objects_entered += 1
-        object.__setattr__(twin, "__dict__", self._container(value.__dict__))
+        twin = self._memo[id(value)] = blank(cls, base, fixed and self._tuple(fixed))
+        fill(twin, (base, contents and self._copy(contents), self._copy(members)))
         self._objects_entered -= 1
         return twin
 
@@ -164,7 +188,10 @@ class Copier:
             return array
         is_plain = type(array).__module__ == "numpy" and not array.dtype.hasobject
         if not is_plain:
-            return self._deep(array)
+            twin = self._deep(array)
+            if loses_attributes(type(array)):
+                set_members(twin, self._deep(members_of(array)))
+            return twin
         # An object's own array, such as a model's weights, is likely to be changed by the body.
         if array.nbytes < LARGE_ARRAY or not array.flags.forc or self._objects_entered:
             return array.copy(order="K")
@@ -209,10 +236,3 @@ class Copier:
 def _are_identical(array: Any, copy: Any) -> bool:
     is_alike = (array.dtype, array.shape, array.strides) == (copy.dtype, copy.shape, copy.strides)
     return is_alike and libc.has_same_bytes(array.ctypes.data, copy.ctypes.data, array.nbytes)
-
-
-def _is_plain_class(cls: type) -> bool:
-    """Whether an instance is its `__dict__` and no more."""
-    return all(
-        _COPY_HOOKS.isdisjoint(vars(base)) and "__dict__" in dir(base) for base in cls.__mro__[:-1]
-    )

@@ -12,9 +12,10 @@ from typing import Any, Final, NamedTuple
 
 from parloop.core.values import ATOMS, DICTS, SENTINELS, brief, is_instance, library_of
 from parloop.transport.bytecode import Chain, mentions, quoted_names
-from parloop.transport.contents import CONTAINERS, ITEMS_PER_CONTAINER, OPAQUE_LIBRARIES, members_of
+from parloop.transport.contents import CONTAINERS, ITEMS_PER_CONTAINER, OPAQUE_LIBRARIES
 from parloop.transport.definitions import imported_modules, is_mirrored, used_globals
 from parloop.transport.generators import global_generator_module, is_generator
+from parloop.transport.instances import members_of
 from parloop.transport.lazy_imports import LAZY_IMPORT, resolve, resolve_all
 from parloop.transport.modules import is_users_module, is_users_namespace
 

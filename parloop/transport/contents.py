@@ -9,6 +9,7 @@ from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleT
 from typing import Any, Final
 
 from parloop.core.values import ATOMS, DICTS, is_instance, library_of
+from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_module
 
 CONTAINERS: Final = (list, tuple, set, frozenset, deque)
@@ -62,24 +63,6 @@ def size_of(value: Any) -> int:
     arrays = [part for part in holders if is_instance(part, "numpy", "ndarray")]
     views = sum(array.nbytes for array in arrays if array.base is not None)
     return views + sum(map(sys.getsizeof, holders + atoms, repeat(0)))
-
-
-def members_of(value: Any) -> dict[str, Any]:
-    """An object's own attributes."""
-    members = {}
-    for cls in type(value).__mro__:
-        slots = vars(cls).get("__slots__", ())
-        for name in [slots] if isinstance(slots, str) else slots:
-            try:
-                members[name] = vars(cls)[name].__get__(value)
-            except AttributeError, KeyError:
-                pass  # not set, or private and so stored under another name
-    try:
-        own: dict[str, Any] = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return members
-    members.pop("__dict__", None)
-    return members | own if members else own
 
 
 def parts_of(value: Any, into_libraries: bool) -> Iterable[Any]:

@@ -1,6 +1,6 @@
 """Functions, classes and modules by value.
 
-cloudpickle does this for classes. Functions are done here, since theirs must keep their file name,
+`skeletons` does this for classes. Functions are done here, since theirs must keep their file name,
 share their globals with a mirrored module, and on the way back bind to the caller's real one.
 """
 
@@ -16,6 +16,7 @@ from parloop.transport.bytecode import Chain, looks_native, mentions
 from parloop.transport.lazy_imports import LAZY_IMPORT, resolve_chain
 from parloop.transport.ledger import Ledger, callers_classes, loading
 from parloop.transport.modules import identity_of, is_users_module, is_users_namespace, module_of
+from parloop.transport.skeletons import skeleton_of
 from parloop.transport.type_hints import evaluated
 
 Reduction = tuple[Any, ...]
@@ -216,11 +217,8 @@ def _fill_cell(cell: CellType, state: tuple[Any]) -> None:
 
 
 def reduce_class(cls: type, address: int | None) -> Reduction:
-    # The public way to this, register_pickle_by_value, would change every library's pickles.
-    from cloudpickle.cloudpickle import _dynamic_class_reduce
-
-    create, arguments, state, _, _, fill = _dynamic_class_reduce(cls)
-    return create, arguments, (fill, state, cls.__qualname__, address), None, None, _fill_class
+    making, filling = skeleton_of(cls)
+    return *making, (*filling, cls.__qualname__, address), None, None, _fill_class
 
 
 def _fill_class(cls: type, state: tuple[Any, Any, str, int | None]) -> None:

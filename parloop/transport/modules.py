@@ -8,7 +8,7 @@ very loop again. For the length of a loop, a worker gets a mirror of each, with 
 import os
 import sys
 from functools import cache, lru_cache
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Final
 
 _STANDARD_LIBRARY: Final = os.path.dirname(os.__file__) + os.sep
@@ -63,6 +63,12 @@ def is_users_namespace(namespace: dict[str, Any]) -> bool:
         return True  # whether or not it is a module's
     name = module_of(namespace)
     return name is None or is_users_module(name)
+
+
+def is_users_function(value: Any) -> bool:
+    """It may be a class method or a static one."""
+    function = getattr(value, "__func__", value)
+    return type(function) is FunctionType and is_users_namespace(function.__globals__)
 
 
 def is_importable(definition: Any) -> bool:

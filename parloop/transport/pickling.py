@@ -14,10 +14,18 @@ from typing import Any, Final, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
 from parloop.core.garbage import collector_paused
 from parloop.core.values import ATOMS, SENTINELS, library_of
 from parloop.transport import definitions, type_hints
-from parloop.transport.arrays import reduce_array, reduce_arrow, reduce_masked, reduce_to_parcel
+from parloop.transport.arrays import (
+    loses_attributes,
+    reduce_array,
+    reduce_arrow,
+    reduce_masked,
+    reduce_to_parcel,
+    reduce_with_attributes,
+)
 from parloop.transport.exceptions import reduce_exception
 from parloop.transport.generators import global_generator, global_generator_module
 from parloop.transport.indexes import reduce_labels, reduce_range, reduce_series
+from parloop.transport.instances import defeats_pickle, reduce_instance
 from parloop.transport.lazy_imports import LAZY_IMPORT, reduce_lazy_import
 from parloop.transport.ledger import Ledger, callers_classes, inherited_class, known, loading, noted
 from parloop.transport.modules import is_importable, is_users_module
@@ -236,6 +244,7 @@ _REDUCERS: Final[dict[type, _Reducer]] = {
     CellType: lambda _, cell: definitions.reduce_cell(cell),
     MethodType: lambda _, method: (_bind_method, (method.__func__, method.__self__)),
     GROUP_OF_GROUPBY: lambda _, group: (iter, (list(group),)),
+    functools.partialmethod: lambda _, m: (_partial_method, (m.func, m.args, m.keywords)),
     # These three hold locks or weak references, and are common in classes and dispatchers.
     functools.cached_property: lambda _, cached: (_cached_property, (cached.func, cached.attrname)),
     weakref.WeakKeyDictionary: lambda _, weak: (type(weak), (dict(weak),)),
@@ -272,6 +281,10 @@ def _reducer_for(cls: type) -> _Reducer | None:
         return lambda _, data: reduce_arrow(data)
     if (library, name) in (("random", "Random"), ("numpy", "RandomState")):
         return _Pickler.reduce_generator
+    if loses_attributes(cls):
+        return lambda _, array: reduce_with_attributes(array)
+    if defeats_pickle(cls):
+        return lambda _, value: reduce_instance(value)
     # Importing cloudpickle takes longer than a small loop, so it waits for a type that needs it.
     if library in ("builtins", "abc", "dataclasses", "typing", "_weakrefset"):
         if cls in _PICKLE_COPES:
@@ -285,6 +298,10 @@ def _reducer_for(cls: type) -> _Reducer | None:
 
 def _bind_method(function: Any, owner: Any) -> MethodType:
     return MethodType(function, owner)
+
+
+def _partial_method(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return functools.partialmethod(function, *arguments, **keywords)
 
 
 def _cached_property(function: Any, name: str) -> Any:

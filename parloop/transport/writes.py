@@ -10,8 +10,8 @@ from typing import Any, Final, NamedTuple
 from parloop.core.errors import name_in_users_code
 from parloop.core.values import ATOMS, DICTS, is_instance
 from parloop.transport.capture import Capture, defaults_of
-from parloop.transport.contents import members_of
 from parloop.transport.effects import HELD_ITEM, ITEM, Call, Constant, Effects, Path, effects
+from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_namespace
 from parloop.transport.mutators import (
     CHANGES_ARGUMENT,

@@ -467,3 +467,19 @@ def test_an_exported_generator_may_be_removed_and_a_workers_own_is_left_alone():
         cluster.call(lambda: parloop.worker().store.update(own=random.Random(parloop.worker().id)))
         draws = cluster.call(lambda: parloop.worker().store["own"].random())
     assert draws == [random.Random(n).random() for n in range(2)]
+
+
+def test_a_generator_in_a_private_slot(backend):
+    class Die:
+        __slots__ = ("__rng", "sides")
+
+        def __init__(self):
+            self.__rng, self.sides = np.random.default_rng(1), 6
+
+        def roll(self):
+            return self.__rng.random()
+
+    one, other = Die(), Die()
+    draws = foreach(range(40)).chunksize(10).dopar(lambda _: one.roll())
+    assert len(set(draws)) == 40
+    assert draws == foreach(range(40)).do(lambda _: other.roll())

@@ -1,0 +1,119 @@
+"""Rebuilding objects that are their attributes and built-in contents, without running their code.
+
+Pickle runs some: it passes finished values through `__new__`, `__setitem__` and `__setattr__`
+again, and asks an empty wrapper's `__getattr__` for `__setstate__`. Checkpoints name `blank` and
+`fill`, so these must go on taking the same arguments.
+"""
+
+import copyreg
+from collections import OrderedDict, defaultdict
+from functools import lru_cache
+from types import MemberDescriptorType
+from typing import Any, Final
+
+from parloop.transport.modules import is_users_function, is_users_module
+
+_IMMUTABLE_BASES: Final = (int, float, complex, str, bytes, tuple)
+_MUTABLE_BASES: Final = (defaultdict, OrderedDict, dict, list, set)
+_COPY_HOOKS: Final = frozenset(
+    "__deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __getnewargs__ "
+    "__getnewargs_ex__ __getattribute__ __class__".split()
+)
+_HARMLESS_HOOKS_FROM: Final = ("dataclasses", "collections")  # for frozen slots and named tuples
+
+
+@lru_cache(maxsize=256)
+def base_of(cls: type) -> Any:
+    """The built-in type that it extends. None if it is compiled or has its own way to be copied."""
+    known = (*_IMMUTABLE_BASES, *_MUTABLE_BASES, object)
+    base = next(base for base in known if issubclass(cls, base))
+    for ancestor in set(cls.__mro__) - set(base.__mro__):
+        own = vars(ancestor)
+        authors = {getattr(own[name], "__module__", None) for name in _COPY_HOOKS & own.keys()}
+        may_be_unique = "__new__" in own and base not in _IMMUTABLE_BASES
+        is_compiled = "__dict__" not in dir(ancestor) and "__slots__" not in own
+        if may_be_unique or is_compiled or not authors.issubset(_HARMLESS_HOOKS_FROM):
+            return None
+    return None if cls is base or cls in copyreg.dispatch_table else base
+
+
+@lru_cache(maxsize=256)
+def slots_of(cls: type) -> dict[str, MemberDescriptorType]:
+    """Inherited ones too. `__slots__` itself does not have the real names of private ones."""
+    return {
+        name: member
+        for ancestor in reversed(cls.__mro__)
+        if "__slots__" in vars(ancestor)
+        for name, member in vars(ancestor).items()
+        if type(member) is MemberDescriptorType and member.__objclass__ is ancestor
+    }
+
+
+def members_of(value: Any) -> dict[str, Any]:
+    """Any object's own attributes."""
+    members = {}
+    cls: type = type(value)
+    for name, slot in slots_of(cls).items():
+        try:
+            members[name] = slot.__get__(value)
+        except AttributeError:
+            pass  # it was never set
+    try:
+        own: dict[str, Any] = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return members
+    return members | own if members else own
+
+
+def defeats_pickle(cls: type) -> bool:
+    if (base := base_of(cls)) in _MUTABLE_BASES:
+        return is_users_module(cls.__module__)
+    guards_slots = bool(slots_of(cls)) and is_users_function(cls.__setattr__)
+    maker = next(ancestor for ancestor in cls.__mro__ if "__new__" in vars(ancestor))
+    converts = is_users_function(cls.__new__) and "_fields" not in vars(maker)  # no named tuple's
+    return base is not None and (guards_slots or converts or hasattr(cls, "__getattr__"))
+
+
+def reduce_instance(value: Any) -> tuple[Any, ...]:
+    """Mutable contents come second, as they may refer to the object."""
+    cls: type = type(value)
+    base = base_of(cls)
+    fixed = base.__getnewargs__(value) if base in _IMMUTABLE_BASES else ()
+    contents: Any = None
+    if base in (list, set):
+        contents = list(base.__iter__(value))
+    elif base in _MUTABLE_BASES:
+        contents = dict(base.items(value)), value.default_factory if base is defaultdict else None
+    return blank, (cls, base, fixed), (base, contents, members_of(value)), None, None, fill
+
+
+def blank(cls: type, base: Any, fixed: tuple[Any, ...]) -> Any:
+    return base.__new__(cls, *fixed)
+
+
+def fill(value: Any, state: tuple[Any, Any, dict[str, Any]]) -> None:
+    base, contents, members = state
+    if base in (list, set):
+        base.__init__(value, contents)
+    elif contents:
+        items, factory = contents
+        if factory:
+            base.__init__(value, factory)
+        for key, item in items.items():
+            base.__setitem__(value, key, item)
+    set_members(value, members)
+
+
+def set_members(value: Any, members: dict[str, Any]) -> None:
+    if members is value:  # a dict whose keys are its attributes
+        object.__setattr__(value, "__dict__", value)
+        return
+    cls: type = type(value)
+    if not (slots := slots_of(cls)) and members:
+        object.__getattribute__(value, "__dict__").update(members)
+        return
+    for name, member in members.items():
+        if name in slots:
+            slots[name].__set__(value, member)
+        else:
+            object.__getattribute__(value, "__dict__")[name] = member
