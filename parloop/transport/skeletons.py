@@ -1,11 +1,13 @@
 """What cloudpickle's classes lack. It makes an empty class first, and then fills it in.
 
-Checkpoints name `_without_hooks`, `_new_enum` and `_fill_enum`, which must keep their arguments.
+Checkpoints name the functions that these calls run, which must go on taking the same arguments.
 """
 
 import enum
+import numbers
 import threading
 import typing
+from collections import abc
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -13,6 +15,10 @@ from parloop.transport.instances import members_of, set_members, slots_of
 from parloop.transport.modules import is_users_function
 
 _METACLASS_HOOKS: Final = ("__prepare__", "__new__", "__init__")
+_PROTOCOLS: Final[tuple[type, ...]] = (
+    *(abc.Sequence, abc.MutableSequence, abc.Mapping, abc.MutableMapping, abc.Set, abc.MutableSet),
+    *(numbers.Number, numbers.Complex, numbers.Real, numbers.Rational, numbers.Integral),
+)
 _hooks_suspended: Final = threading.RLock()
 
 _Call = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -42,9 +48,24 @@ def skeleton_of(cls: Any) -> tuple[_Call, _Call]:
         arguments[3]["__slots__"] = (*slots, *vars(cls).keys() & {"__dict__", "__weakref__"})
         for name in slots:
             attributes.pop(name, None)
+    if protocols := _registered_with(cls):
+        create, arguments = _register, (protocols, create, arguments)
     if hooks := _users_hooks(cls):
         create, arguments = _without_hooks, (hooks, create, arguments)
     return (create, arguments), (fill, state)
+
+
+def _registered_with(cls: type) -> list[type]:
+    """As by `Sequence.register`, which leaves no trace in the class itself."""
+    kinds = [kind for kind in _PROTOCOLS if issubclass(cls, kind)]
+    return [kind for kind in kinds if not any(issubclass(base, kind) for base in cls.__bases__)]
+
+
+def _register(protocols: list[Any], create: Any, arguments: tuple[Any, ...]) -> Any:
+    cls = create(*arguments)
+    for protocol in protocols:
+        protocol.register(cls)
+    return cls
 
 
 def _users_hooks(cls: Any) -> list[tuple[type, str]]:

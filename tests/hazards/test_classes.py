@@ -8,6 +8,7 @@ import functools
 import typing
 import weakref
 from collections import OrderedDict, defaultdict, namedtuple
+from collections.abc import Sequence
 
 import numpy as np
 import pytest
@@ -214,6 +215,11 @@ class Book(metaclass=Titled):
     title = "book"
 
 
+@Sequence.register
+class Registered:
+    pass
+
+
 class Methods:
     def power(self, base, exponent):
         return base**exponent
@@ -255,6 +261,7 @@ CASES = {
     "enum of named tuples": (lambda: Corner.TOP, lambda x: (x, x.b)),
     "__init_subclass__": (Reader, lambda x: [entry[:2] for entry in x.known]),
     "metaclass": (Book, lambda x: (x.loud, Titled("New", (), {"title": "new"}).loud)),
+    "registered": (Registered, lambda x: isinstance(x, Sequence)),
     "partialmethod": (Methods, lambda x: x.square(3)),
 }
 

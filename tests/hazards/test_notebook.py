@@ -82,9 +82,10 @@ def test_display_and_figures_reach_the_cell(kernel):
 
 
 def test_a_traceback_shows_the_cell_and_its_line(kernel):
+    kernel.run("%colors nocolor")
     kernel.text("def body(x):\n    y = x - 1\n    return marker / y\nmarker = 1")
     ((kind, error),) = kernel.run("foreach(x=[2, 1]).dopar(body)")
-    shown = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error["traceback"]))
+    shown = "\n".join(error["traceback"])
     assert (kind, error["ename"]) == ("error", "ZeroDivisionError")
     assert re.search(r"(?s)Cell In\[\d+\], line 3.*--> 3 +return marker / y", shown)
     assert "iteration 1 (x=1)" in shown
