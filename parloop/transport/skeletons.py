@@ -11,6 +11,7 @@ from collections import abc
 from collections.abc import Callable
 from typing import Any, Final
 
+from parloop.core.values import ATOMS
 from parloop.transport.instances import members_of, set_members, slots_of
 from parloop.transport.modules import is_users_function
 
@@ -31,6 +32,8 @@ def skeleton_of(cls: Any) -> tuple[_Call, _Call]:
 
     create, arguments, state, _, _, fill = _dynamic_class_reduce(cls)
     attributes, _ = state
+    # cloudpickle leaves out what equals a base's, such as a counter at 0 that each class has.
+    attributes |= {k: v for k, v in vars(cls).items() if type(v) in ATOMS and not k.endswith("_")}
     if issubclass(cls, enum.Enum):
         # cloudpickle keeps only names and values, and leaves out aliases.
         named = cls.__members__.items()

@@ -5,10 +5,12 @@ import dataclasses
 import datetime
 import enum
 import functools
+import shutil
 import typing
 import weakref
 from collections import OrderedDict, defaultdict, namedtuple
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -206,6 +208,17 @@ class Reader(Plugin, order=1):
     title = "reader"
 
 
+class Counted:
+    made = 0
+
+    def __init_subclass__(cls):
+        cls.made = 0
+
+
+class Widget(Counted):
+    pass
+
+
 class Titled(type):
     def __new__(cls, name, bases, namespace):
         return super().__new__(cls, name, bases, namespace | {"loud": namespace["title"].upper()})
@@ -260,6 +273,7 @@ CASES = {
     "enum of dates": (lambda: Holiday.NEW_YEAR, lambda x: (x, x.year)),
     "enum of named tuples": (lambda: Corner.TOP, lambda x: (x, x.b)),
     "__init_subclass__": (Reader, lambda x: [entry[:2] for entry in x.known]),
+    "own attribute": (Widget, lambda x: "made" in vars(type(x))),
     "metaclass": (Book, lambda x: (x.loud, Titled("New", (), {"title": "new"}).loud)),
     "registered": (Registered, lambda x: isinstance(x, Sequence)),
     "partialmethod": (Methods, lambda x: x.square(3)),
@@ -288,6 +302,33 @@ def test_returned_and_stored(backend, case, tmp_path):
     loop = foreach(range(2)).checkpoint(tmp_path / "stored", version="1")
     for body in lambda _: make(), lambda _: pytest.fail("ran again"):
         assert [look(result) for result in loop.dopar(body)] == [look(make())] * 2
+
+
+def local_instances(_):
+    """The sample checkpoint holds these. Without methods, they load on every Python."""
+
+    class Level(enum.IntEnum):
+        LOW = 1
+        LEAST = 1
+
+    @Sequence.register
+    class Pair(list):
+        __slots__ = ("__note",)
+
+    class Array(np.ndarray):
+        pass
+
+    pair, array = Pair([1, 2]), np.arange(2).view(Array)
+    pair._Pair__note = array.note = "kept"
+    return Level.LOW, pair, array
+
+
+def test_a_stored_checkpoint_with_local_classes_still_opens(tmp_path):
+    sample = Path(__file__).parent.parent / "data" / "format-1-classes.checkpoint"
+    loop = foreach([0]).checkpoint(shutil.copy(sample, tmp_path), version="sample")
+    ((level, pair, array),) = loop.do(lambda _: pytest.fail("ran again"))
+    assert (level, type(level).LEAST, pair, array.tolist()) == (1, level, [1, 2], [0, 1])
+    assert (pair._Pair__note, array.note) == ("kept", "kept")
 
 
 def test_a_subclass_that_the_body_defines_still_meets_its_hook():
