@@ -239,6 +239,23 @@ def test_copies_of_items_keep_their_types_and_attributes(backend):
     assert foreach(item for item in many).dopar(describe) == list(map(describe, many))
 
 
+def test_an_error_inside_a_group_is_the_iterators_own(backend):
+    def failing():
+        yield from "aa"
+        raise LookupError("own")
+
+    with pytest.raises(LookupError, match="own"):
+        foreach(it.groupby(failing())).dopar(lambda _, group: list(group))
+
+
+def test_an_object_that_an_item_holds_twice_stays_one(backend):
+    def items():
+        for part in pd.Series([1]), deque([[1]]):
+            yield from ([part, part] for _ in range(9))
+
+    assert all(foreach(items()).dopar(lambda pair: pair[0] is pair[1]))
+
+
 def test_an_item_that_holds_itself(backend):
     def looped(n):
         box = Box(n)

@@ -1,30 +1,34 @@
 """Copying each item as it comes: an iterator may reuse one buffer, or end a group it gave out."""
 
+import copyreg
 import sys
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby, islice, starmap
+from types import CodeType, MappingProxyType, MethodType, ModuleType
 from typing import Any, Final
 
-from parloop.core.errors import TransferError
+from parloop.core.errors import ParloopError, TransferError
 from parloop.core.mutability import is_unchanging
 from parloop.core.values import ATOMS, brief, is_instance
 from parloop.engine.input_generators import Guard
 from parloop.engine.unwrapping import pools_behind, table_behind
 from parloop.transport import libc
-from parloop.transport.arrays import loses_attributes
 from parloop.transport.generators import (
     GLOBAL_GENERATOR_MODULES,
     generators_in,
     global_generator,
+    global_generator_module,
     is_generator,
 )
 from parloop.transport.instances import (
     base_of,
     members_of,
     reduce_instance,
+    reducer_of,
     set_members,
+    set_usual_state,
     slots_of,
 )
 from parloop.transport.pickling import GROUP_OF_GROUPBY
@@ -44,7 +48,7 @@ def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
 
 
 class Copier:
-    """What `deepcopy` gives, much faster for the usual kinds of item."""
+    """Not `deepcopy`, which is slow, and shares pickle's faults: see `transport.instances`."""
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
@@ -54,6 +58,7 @@ class Copier:
         self._current: Any = None
         self._memo: dict[int, Any] = {}  # for one item, in the form that `deepcopy` uses
         self._objects_entered = 0
+        self._is_in_foreign_object = False
         self._large_copies: list[_Copied] = []  # the latest
         # Not bound: a cycle would keep the large copies alive after the loop.
         self._methods: dict[type, _Method] = {
@@ -63,6 +68,9 @@ class Copier:
             **dict.fromkeys((OrderedDict, defaultdict, Counter), Copier._special_dict),
             **dict.fromkeys((set, frozenset, deque), Copier._collection),
             bytearray: lambda _, buffer: buffer.copy(),
+            **dict.fromkeys((ModuleType, CodeType, property, weakref.ref), lambda _, same: same),
+            MethodType: lambda copier, m: MethodType(m.__func__, copier._copy(m.__self__)),
+            MappingProxyType: lambda copier, view: MappingProxyType(copier._temporary(dict(view))),
             memoryview: lambda _, view: bytes(view),
             GROUP_OF_GROUPBY: lambda _, group: iter(list(snapshots(guard.label, group))),
         }
@@ -109,12 +117,24 @@ class Copier:
         try:
             return self._copy(value)
         except RecursionError:  # a list that holds itself
-            self._objects_entered = 0
+            self._objects_entered = 1
             self._memo.clear()
-            return self._deep(value)
+            return self._refusing(self._copy, value)
         finally:
-            self._current = None
+            self._current, self._objects_entered = None, 0
             self._memo.clear()
+
+    def _refusing(self, copy: Callable[[Any], Any], value: Any) -> Any:
+        try:
+            return copy(value)
+        except ParloopError:
+            raise
+        except Exception as error:
+            raise TransferError(
+                f"{self._guard.label} gave {brief(value)}, which cannot be sent to a worker: "
+                f"{error}. Loop over plain data, such as lists for generators and paths for open "
+                "files."
+            ) from error
 
     def _copy(self, value: Any) -> Any:
         cls: type = type(value)
@@ -128,8 +148,12 @@ class Copier:
         if not self._objects_entered:  # plain data is copied as a tree, which is faster
             return method(self, value)
         if (copy := self._memo.get(id(value))) is None:
-            copy = self._memo[id(value)] = method(self, value)
+            copy = self._memo.setdefault(id(value), method(self, value))
         return copy
+
+    def _temporary(self, value: Any) -> Any:
+        self._memo[-id(value)] = value  # or a later object could get its address, and so its copy
+        return self._copy(value)
 
     def _method_for(self, value: Any) -> _Method:
         if is_generator(value):
@@ -137,7 +161,9 @@ class Copier:
         if is_instance(value, "numpy", "ndarray"):
             return Copier._array
         cls: type = type(value)
-        copy = Copier._instance if base_of(cls) else Copier._deep
+        if (base := base_of(cls)) is object:
+            return Copier._instance
+        copy = Copier._extension if base else Copier._foreign
         if isinstance(value, tuple) and not (hasattr(value, "__dict__") or slots_of(cls)):
             return lambda copier, row: row if copier._hold_nothing_else(row) else copy(copier, row)
         return copy
@@ -158,21 +184,44 @@ class Copier:
 
     def _special_dict(self, value: Any) -> Any:
         has_attributes = getattr(value, "__dict__", None)
-        return self._deep(value) if has_attributes else self._container(value)
+        return self._foreign(value) if has_attributes else self._container(value)
 
     def _collection(self, value: Any) -> Any:
-        return value.copy() if self._hold_nothing_else(value) else self._deep(value)
+        return value.copy() if self._hold_nothing_else(value) else self._foreign(value)
 
     def _tuple(self, value: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(map(self._copy, value))
 
     def _instance(self, value: Any) -> Any:
-        reduction = reduce_instance(value)
-        self._memo[id(reduction)] = reduction  # no other object may get the address of a part
-        blank, (cls, base, fixed), (_, contents, members), _, _, fill = reduction
+        twin = self._memo[id(value)] = object.__new__(type(value))
         self._objects_entered += 1
-        twin = self._memo[id(value)] = blank(cls, base, fixed and self._tuple(fixed))
-        fill(twin, (base, contents and self._copy(contents), self._copy(members)))
+        set_members(twin, {name: self._copy(part) for name, part in members_of(value).items()})
+        self._objects_entered -= 1
+        return twin
+
+    def _extension(self, value: Any) -> Any:
+        """Of a built-in type, such as a named tuple or a subclass of `dict`."""
+        return self._rebuilt(value, *reduce_instance(value))
+
+    def _rebuilt(
+        self,
+        value: Any,
+        create: Any,
+        arguments: tuple[Any, ...],
+        state: Any = None,
+        items: Iterable[Any] | None = None,
+        pairs: Iterable[Any] | None = None,
+        set_state: Any = None,
+    ) -> Any:
+        """From the parts that `__reduce__` gives."""
+        self._objects_entered += 1
+        twin = self._memo[id(value)] = create(*self._temporary(arguments))
+        for item in self._temporary(list(items)) if items else ():
+            twin.append(item)
+        for key, item in self._temporary(list(pairs)) if pairs else ():
+            twin[key] = item
+        if state is not None:
+            (set_state or set_usual_state)(twin, self._temporary(state))
         self._objects_entered -= 1
         return twin
 
@@ -188,10 +237,7 @@ class Copier:
             return array
         is_plain = type(array).__module__ == "numpy" and not array.dtype.hasobject
         if not is_plain:
-            twin = self._deep(array)
-            if loses_attributes(type(array)):
-                set_members(twin, self._deep(members_of(array)))
-            return twin
+            return self._foreign(array)
         # An object's own array, such as a model's weights, is likely to be changed by the body.
         if array.nbytes < LARGE_ARRAY or not array.flags.forc or self._objects_entered:
             return array.copy(order="K")
@@ -210,27 +256,40 @@ class Copier:
         return copy
 
     def _generator(self, generator: Any) -> Any:
-        self._guard.note(generator, self._current, self._items)
-        return generator
-
-    def _deep(self, value: Any) -> Any:
-        from copy import deepcopy
-
+        if not self._is_in_foreign_object:
+            self._guard.note(generator, self._current, self._items)
+            return generator
         # A worker has a global generator of its own, which a copy would not be taken for.
-        own = [global_generator(name) for name in GLOBAL_GENERATOR_MODULES if name in sys.modules]
-        memo = self._memo
-        memo |= dict(zip(map(id, own), own)) | self._guard.captured
+        is_known = id(generator) in self._guard.captured or global_generator_module(generator)
+        return generator if is_known else self._by_its_own_way(generator)
+
+    def _foreign(self, value: Any) -> Any:
+        """An object with its own way to be copied. A library's private generators do not count."""
+        if self._is_in_foreign_object:
+            return self._by_its_own_way(value)
+        self._is_in_foreign_object = True
         try:
-            copy = deepcopy(value, memo)
-        except Exception as error:
-            raise TransferError(
-                f"{self._guard.label} gave {brief(value)}, which cannot be sent to a worker: "
-                f"{error}. Loop over plain data, such as lists for generators and paths for open "
-                "files."
-            ) from error
+            copy = self._refusing(self._by_its_own_way, value)
+        finally:
+            self._is_in_foreign_object = False
         for generator in generators_in(value, into_libraries=False):
             self._generator(generator)
         return copy
+
+    def _by_its_own_way(self, value: Any) -> Any:
+        if id(value) in self._memo:
+            return self._memo[id(value)]
+        cls: type = type(value)
+        reduce = reducer_of(cls) or copyreg.dispatch_table.get(cls)
+        holds_objects = cls is getattr(sys.modules.get("numpy"), "ndarray", None)
+        if hasattr(cls, "__deepcopy__") and not (reduce or holds_objects):
+            from copy import deepcopy
+
+            own = map(global_generator, sys.modules.keys() & GLOBAL_GENERATOR_MODULES)
+            self._memo |= {id(generator): generator for generator in own} | self._guard.captured
+            return deepcopy(value, self._memo)
+        reduction = reduce(value) if reduce else value.__reduce_ex__(4)
+        return value if isinstance(reduction, str) else self._rebuilt(value, *reduction)
 
 
 def _are_identical(array: Any, copy: Any) -> bool:

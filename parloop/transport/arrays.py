@@ -1,12 +1,9 @@
 """Arrays that pickle would copy into its stream, or should not copy at all."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any, Final
 
-from parloop.core.values import library_of
 from parloop.transport.definitions import Lazy
-from parloop.transport.instances import members_of, set_members
 from parloop.transport.ledger import loading
 from parloop.transport.parcel import LARGE_BUFFER, File, Parcel
 from parloop.transport.shared import Segment, mapping_under
@@ -83,26 +80,6 @@ def reduce_arrow(data: Any) -> Any:
     if data.get_total_buffer_size() < 2 * data.nbytes + 4096:
         return NotImplemented
     return data.take(numpy.arange(len(data))).__reduce_ex__(5)
-
-
-def loses_attributes(cls: type) -> bool:
-    """Whether this is a subclass of NumPy's array, which pickles none of them."""
-    if library_of(cls) == "numpy" or not (numpy := sys.modules.get("numpy")):
-        return False
-    return issubclass(cls, numpy.ndarray) and all(
-        getattr(cls, hook) is getattr(numpy.ndarray, hook)
-        for hook in ("__reduce__", "__reduce_ex__", "__setstate__")
-    )
-
-
-def reduce_with_attributes(array: Any) -> Any:
-    create, arguments, state = array.__reduce__()
-    return create, arguments, (state, members_of(array)), None, None, _fill_with_attributes
-
-
-def _fill_with_attributes(array: Any, contents: tuple[Any, dict[str, Any]]) -> None:
-    array.__setstate__(contents[0])
-    set_members(array, contents[1])
 
 
 def reduce_masked(array: Any) -> Any:

@@ -1,25 +1,35 @@
 """Rebuilding objects that are their attributes and built-in contents, without running their code.
 
 Pickle runs some: it passes finished values through `__new__`, `__setitem__` and `__setattr__`
-again, and asks an empty wrapper's `__getattr__` for `__setstate__`. Checkpoints name `blank` and
-`fill`, so these must go on taking the same arguments.
+again, and asks an empty wrapper's `__getattr__` for `__setstate__`. Checkpoints name the functions
+that rebuild, so these must go on taking the same arguments.
 """
 
 import copyreg
 from collections import OrderedDict, defaultdict
+from collections.abc import Callable
 from functools import lru_cache
 from types import MemberDescriptorType
 from typing import Any, Final
 
+from parloop.core.values import library_of
 from parloop.transport.modules import is_users_function, is_users_module
 
 _IMMUTABLE_BASES: Final = (int, float, complex, str, bytes, tuple)
 _MUTABLE_BASES: Final = (defaultdict, OrderedDict, dict, list, set)
-_COPY_HOOKS: Final = frozenset(
-    "__deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __getnewargs__ "
-    "__getnewargs_ex__ __getattribute__ __class__".split()
+_PICKLE_HOOKS: Final = frozenset({"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"})
+_COPY_HOOKS: Final = _PICKLE_HOOKS.union(
+    "__deepcopy__ __getnewargs__ __getnewargs_ex__ __getattribute__ __class__".split()
 )
 _HARMLESS_HOOKS_FROM: Final = ("dataclasses", "collections")  # for frozen slots and named tuples
+# Their pickles leave out whatever attributes a subclass adds.
+_FORGETFUL: Final = frozenset(
+    tuple(name.split("."))
+    for name in "numpy.ndarray datetime.date datetime.time datetime.timedelta decimal.Decimal "
+    "fractions.Fraction collections.Counter pathlib.PurePath".split()
+)
+
+Reducer = Callable[[Any], tuple[Any, ...]]
 
 
 @lru_cache(maxsize=256)
@@ -58,14 +68,47 @@ def members_of(value: Any) -> dict[str, Any]:
             members[name] = slot.__get__(value)
         except AttributeError:
             pass  # it was never set
+    return members | _own_dict(value) if members else _own_dict(value)
+
+
+def _own_dict(value: Any) -> dict[str, Any]:
     try:
-        own: dict[str, Any] = object.__getattribute__(value, "__dict__")
+        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
     except AttributeError:
-        return members
-    return members | own if members else own
+        return {}
 
 
-def defeats_pickle(cls: type) -> bool:
+@lru_cache(maxsize=256)
+def reducer_of(cls: type) -> Reducer | None:
+    """None where pickle's own way gives a true copy."""
+    if _loses_attributes(cls):
+        return _reduce_with_attributes
+    return reduce_instance if _would_run_its_code(cls) else None
+
+
+def _loses_attributes(cls: type) -> bool:
+    ancestors = {(library_of(base), base.__name__) for base in cls.__mro__}
+    if ancestors.isdisjoint(_FORGETFUL) or ("numpy", "memmap") in ancestors:  # it holds a file
+        return False
+    own_ways = [base for base in cls.__mro__[:-1] if _PICKLE_HOOKS & vars(base).keys()]
+    libraries = {library for library, _ in _FORGETFUL}
+    is_extension = library_of(cls) not in libraries and cls not in copyreg.dispatch_table
+    return is_extension and libraries.issuperset(map(library_of, own_ways))
+
+
+def _reduce_with_attributes(value: Any) -> tuple[Any, ...]:
+    create, arguments, *state = value.__reduce_ex__(4)
+    return create, arguments, (state, _own_dict(value)), None, None, _fill_with_attributes
+
+
+def _fill_with_attributes(value: Any, contents: tuple[list[Any], dict[str, Any]]) -> None:
+    states, attributes = contents
+    for state in states:
+        value.__setstate__(state)
+    set_members(value, attributes)
+
+
+def _would_run_its_code(cls: type) -> bool:
     if (base := base_of(cls)) in _MUTABLE_BASES:
         return is_users_module(cls.__module__)
     guards_slots = bool(slots_of(cls)) and is_users_function(cls.__setattr__)
@@ -117,3 +160,12 @@ def set_members(value: Any, members: dict[str, Any]) -> None:
             slots[name].__set__(value, member)
         else:
             object.__getattribute__(value, "__dict__")[name] = member
+
+
+def set_usual_state(value: Any, state: Any) -> None:
+    """As pickle does when a reduction names no function for it."""
+    if hasattr(type(value), "__setstate__"):
+        value.__setstate__(state)
+        return
+    for members in state if isinstance(state, tuple) else [state]:  # the second has the slots
+        set_members(value, members or {})

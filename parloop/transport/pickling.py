@@ -15,17 +15,15 @@ from parloop.core.garbage import collector_paused
 from parloop.core.values import ATOMS, SENTINELS, library_of
 from parloop.transport import definitions, type_hints
 from parloop.transport.arrays import (
-    loses_attributes,
     reduce_array,
     reduce_arrow,
     reduce_masked,
     reduce_to_parcel,
-    reduce_with_attributes,
 )
 from parloop.transport.exceptions import reduce_exception
 from parloop.transport.generators import global_generator, global_generator_module
 from parloop.transport.indexes import reduce_labels, reduce_range, reduce_series
-from parloop.transport.instances import defeats_pickle, reduce_instance
+from parloop.transport.instances import reducer_of
 from parloop.transport.lazy_imports import LAZY_IMPORT, reduce_lazy_import
 from parloop.transport.ledger import Ledger, callers_classes, inherited_class, known, loading, noted
 from parloop.transport.modules import is_importable, is_users_module
@@ -281,10 +279,8 @@ def _reducer_for(cls: type) -> _Reducer | None:
         return lambda _, data: reduce_arrow(data)
     if (library, name) in (("random", "Random"), ("numpy", "RandomState")):
         return _Pickler.reduce_generator
-    if loses_attributes(cls):
-        return lambda _, array: reduce_with_attributes(array)
-    if defeats_pickle(cls):
-        return lambda _, value: reduce_instance(value)
+    if reduce := reducer_of(cls):  # type: ignore[arg-type]
+        return lambda _, value: reduce(value)
     # Importing cloudpickle takes longer than a small loop, so it waits for a type that needs it.
     if library in ("builtins", "abc", "dataclasses", "typing", "_weakrefset"):
         if cls in _PICKLE_COPES:

@@ -34,28 +34,37 @@ def skeleton_of(cls: Any) -> tuple[_Call, _Call]:
     attributes, _ = state
     # cloudpickle leaves out what equals a base's, such as a counter at 0 that each class has.
     attributes |= {k: v for k, v in vars(cls).items() if type(v) in ATOMS and not k.endswith("_")}
+    making, filling = (create, arguments), (fill, state)
     if issubclass(cls, enum.Enum):
-        # cloudpickle keeps only names and values, and leaves out aliases.
-        named = cls.__members__.items()
-        members = [(name, member.value, _contents_of(member)) for name, member in named]
-        create, arguments = _new_enum, (create, arguments, members)
-        for name in cls.__members__:
-            attributes.pop(name, None)
-        extras = {name: _extras(member) for name, member in named}
-        # A value may have aliases too. In a flag, the same dict caches combinations.
-        by_value = {} if issubclass(cls, enum.Flag) else cls._value2member_map_
-        fill, state = _fill_enum, (fill, state, extras, by_value)
+        making, filling = _with_members(cls, making, filling)
     elif "__slots__" in vars(cls) and typing.NamedTuple not in arguments[2]:
-        # cloudpickle drops slots, and the real class could not load instances that have a dict.
-        slots = [name for name, slot in slots_of(cls).items() if slot.__objclass__ is cls]
-        arguments[3]["__slots__"] = (*slots, *vars(cls).keys() & {"__dict__", "__weakref__"})
-        for name in slots:
-            attributes.pop(name, None)
+        _add_slots(cls, arguments[3], attributes)
     if protocols := _registered_with(cls):
-        create, arguments = _register, (protocols, create, arguments)
+        making = _register, (protocols, *making)
     if hooks := _users_hooks(cls):
-        create, arguments = _without_hooks, (hooks, create, arguments)
-    return (create, arguments), (fill, state)
+        making = _without_hooks, (hooks, *making)
+    return making, filling
+
+
+def _with_members(cls: Any, making: _Call, filling: _Call) -> tuple[_Call, _Call]:
+    """Of an enum's, cloudpickle keeps only names and values, and leaves out aliases."""
+    named = cls.__members__.items()
+    _, (attributes, _) = filling
+    for name, _ in named:
+        attributes.pop(name, None)
+    members = [(name, member.value, _contents_of(member)) for name, member in named]
+    extras = {name: _extras(member) for name, member in named}
+    # A value may have aliases too. In a flag, the same dict caches combinations.
+    by_value = {} if issubclass(cls, enum.Flag) else cls._value2member_map_
+    return (_new_enum, (*making, members)), (_fill_enum, (*filling, extras, by_value))
+
+
+def _add_slots(cls: Any, namespace: dict[str, Any], attributes: dict[str, Any]) -> None:
+    """cloudpickle drops them, and the real class could not load instances that have a dict."""
+    slots = [name for name, slot in slots_of(cls).items() if slot.__objclass__ is cls]
+    namespace["__slots__"] = (*slots, *vars(cls).keys() & {"__dict__", "__weakref__"})
+    for name in slots:
+        attributes.pop(name, None)
 
 
 def _registered_with(cls: type) -> list[type]:

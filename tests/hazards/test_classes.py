@@ -6,17 +6,19 @@ import datetime
 import enum
 import functools
 import shutil
+import types
 import typing
 import weakref
-from collections import OrderedDict, defaultdict, namedtuple
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Sequence
-from pathlib import Path
+from decimal import Decimal
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pytest
 
 from parloop import foreach
-from parloop.transport.instances import defeats_pickle
+from parloop.transport.instances import reducer_of
 
 
 @dataclasses.dataclass(slots=True)
@@ -151,6 +153,33 @@ class Measured(np.ndarray):
         return array
 
 
+class Day(datetime.date):
+    pass
+
+
+class Price(Decimal):
+    pass
+
+
+class Votes(Counter):
+    pass
+
+
+class Place(PurePosixPath):
+    pass
+
+
+class OwnState:
+    def __init__(self, content):
+        self.content = content
+
+    def __getstate__(self):
+        return [self.content]
+
+    def __setstate__(self, state):
+        (self.content,) = state
+
+
 class Planet(enum.Enum):
     EARTH = 6.0, 6.4
     MARS = 0.6, 3.4
@@ -246,7 +275,26 @@ def doubling():
     return made
 
 
+def noted(value):
+    value.note = ["kept"]
+    return value
+
+
+def in_foreign_objects():
+    cells = np.empty(1, object)
+    cells[0] = Vector(1, [2])
+    return OwnState(doubling()), deque([Shifting([1])]), types.SimpleNamespace(a=Shout("a")), cells
+
+
 CASES = {
+    "date": (lambda: noted(Day(2020, 1, 2)), lambda x: (x, x.note)),
+    "decimal": (lambda: noted(Price("1.50")), lambda x: (x, x.note)),
+    "counter": (lambda: noted(Votes("aab")), lambda x: (x, x.note)),
+    "path": (lambda: noted(Place("/a/b")), lambda x: (x, x.note)),
+    "inside others": (in_foreign_objects, lambda x: (x[0].content, x[1:])),
+    "module inside": (lambda: OwnState(np), lambda x: x.content.pi),
+    "mapping proxy": (lambda: types.MappingProxyType({"a": [1]}), dict),
+    "bound method": (lambda: Secretive().parts, lambda method: method()),
     "slots": (Point, lambda x: (x, dataclasses.replace(x, x=2), hasattr(x, "__dict__"))),
     "frozen slots": (Pin, lambda x: (x, weakref.ref(x)() is x)),
     "private slot": (Secretive, Secretive.parts),
@@ -342,4 +390,4 @@ def test_a_subclass_that_the_body_defines_still_meets_its_hook():
 
 
 def test_ordinary_classes_keep_pickles_own_faster_way():
-    assert not any(map(defeats_pickle, [Point, Row, Loose, Animal, dict, OrderedDict]))
+    assert not any(map(reducer_of, [Point, Row, Loose, Animal, dict, OrderedDict]))
