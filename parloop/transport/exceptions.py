@@ -6,7 +6,6 @@ an ``__init__`` of their own, and gives up altogether over a single attribute su
 
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import filterfalse
 from types import MemberDescriptorType
 from typing import Any, Final
 
@@ -36,7 +35,10 @@ def reduce_exception(error: BaseException, can_travel: Callable[[Any], bool]) ->
     base, slots = _base_and_slots(cls)
     _, arguments, *state = base.__reduce__(error)
     attributes = dict(state[0] if state else {})
-    attributes |= {name: getattr(error, name) for name in slots if hasattr(error, name)}
+    for name in slots:
+        # A built-in's slot reads as None while it is unset, and setting it would show in `str`.
+        if hasattr(error, name) and not (getattr(error, name) is None and hasattr(base, name)):
+            attributes[name] = getattr(error, name)
     # AttributeError.obj may be a whole data frame, and is only there for suggestions.
     attributes.pop("obj" if isinstance(error, AttributeError) else "", None)
     if isinstance(error, BaseExceptionGroup):
@@ -53,10 +55,11 @@ def reduce_exception(error: BaseException, can_travel: Callable[[Any], bool]) ->
 
 @lru_cache(maxsize=64)
 def _base_and_slots(cls: type) -> tuple[Any, list[str]]:
-    """The nearest built-in ancestor, and the slots that the others add."""
+    """The nearest built-in ancestor, and all slots. Unlike `slots_of`, compiled ones too."""
     slots = [
         name
-        for ancestor in filterfalse(_is_builtin_exception, cls.__mro__)
+        for ancestor in cls.__mro__
+        if ancestor is not BaseExceptionGroup  # its are read-only
         for name, slot in vars(ancestor).items()
         if isinstance(slot, MemberDescriptorType) and not name.startswith("__")
     ]

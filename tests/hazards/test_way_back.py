@@ -398,3 +398,35 @@ def test_small_views_of_a_shared_array_are_still_written_through(backend):
     out = shared(shape=(500, 2))
     foreach(list(out), range(500)).dopar(lambda row, i: row.fill(i))
     assert out[:, 1].tolist() == list(range(500))
+
+
+def changed_afterwards(error, **attributes):
+    for name, value in attributes.items():
+        setattr(error, name, value)
+    return error
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: NameError("unknown", name="typo"),
+        lambda: changed_afterwards(OSError("failed"), errno=2, strerror="gone", filename="a"),
+        lambda: changed_afterwards(SyntaxError("bad"), filename="a", lineno=3),
+        lambda: OSError(2, "gone"),
+        lambda: ExceptionGroup("both", [KeyError(1)]),
+    ],
+)
+def test_an_exception_keeps_its_built_in_attributes(backend, make):
+    def body(_):
+        raise make()
+
+    def describe(error):
+        names = "name", "errno", "filename", "lineno", "message"
+        return (
+            str(error),
+            [getattr(error, name, None) for name in names],
+            vars(error).keys() & names,
+        )
+
+    (error,) = foreach([0]).errors("pass").dopar(body)
+    assert describe(error) == describe(make())
