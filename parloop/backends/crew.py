@@ -1,13 +1,15 @@
 """Lasting worker processes, started by loky, that serve one loop at a time."""
 
 import atexit
+import io
 import os
 import pickle
 import signal
 import sys
-from collections.abc import Callable
-from functools import cache
-from typing import Final
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, Final
 
 from parloop.backends import processes
 from parloop.backends.contract import Work
@@ -74,12 +76,13 @@ class Crew:
             process = import_loky().backend.process.LokyProcess(
                 target=main, args=(link.far_socket,), daemon=True, env=variables | flags
             )
-            _start_without_ctrl_c(process.start)
+            with _standard_streams():
+                _start_without_ctrl_c(process.start)
             handle = self._memory.handle
             name, files = (handle, []) if isinstance(handle, str) else (None, [handle])
             welcome = Parcel(pickle.dumps((name, variables)), (), files + link.far_lifeline)
             link.channel.post(server.WELCOME, welcome, worker, size)
-            link.connect(process.pid, lambda: process.exitcode)
+            link.connect(process.pid, partial(_exit_code, process))
             try:
                 link.channel.flush()
             except ConnectionError:
@@ -91,6 +94,28 @@ class Crew:
         if os.getpid() == self.pid:
             links, self.links = self.links, [None] * len(self.links)
             dismiss([link for link in links if link], wait=True)
+
+
+def _exit_code(process: Any) -> int | None:
+    """loky never notices an end if the program reaps all its children by itself."""
+    code: int | None = process.exitcode
+    if code is None and sys.platform != "win32":
+        try:
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return process.exitcode or 0  # another thread may just have asked loky
+    return code
+
+
+@contextmanager
+def _standard_streams() -> Iterator[None]:
+    """loky flushes them, and in a program without a console they are None."""
+    absent = [name for name in ("stdout", "stderr") if getattr(sys, name) is None]
+    vars(sys).update({name: io.StringIO() for name in absent})
+    try:
+        yield
+    finally:
+        vars(sys).update(dict.fromkeys(absent))
 
 
 def _start_without_ctrl_c(start: Callable[[], None]) -> None:

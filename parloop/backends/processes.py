@@ -36,11 +36,11 @@ class Link:
     poll: Poll
 
     def __init__(self) -> None:
+        _fill_standard_descriptors()
         near, self.far_socket = socket.socketpair()
-        near.setblocking(False)
         for end in near, self.far_socket:  # so that a sender rarely waits; the system may give less
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
-        self.channel = Channel(near)
+        self.channel = Channel(near, is_blocking=False)
         ends = list(map(File, os.pipe())) if CAN_PASS_FILES else []
         self.far_lifeline, self._lifeline = ends[:1], ends[1:]
         _links.add(self)
@@ -82,6 +82,13 @@ class Link:
             code = self.wait(10 * _EXIT_SECONDS)
         self.close()
         return describe_exit(code)
+
+
+def _fill_standard_descriptors() -> None:
+    """If the program has closed one, a connection would get its number, and be taken for it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def _give_way_to_caller(pid: int) -> None:

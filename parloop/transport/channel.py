@@ -32,7 +32,8 @@ EMPTY: Final = Parcel(b"")
 class Channel:
     """Workers use a blocking socket. The caller's never blocks, so the two cannot deadlock."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket, is_blocking: bool = True) -> None:
+        connection.setblocking(is_blocking)  # whatever `socket.setdefaulttimeout` has said
         self.socket = connection
         self.unsent: deque[tuple[bytes | memoryview, list[File]]] = deque()
         self._received = bytearray()

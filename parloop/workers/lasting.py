@@ -34,7 +34,6 @@ _LARGE_JOB_BYTES: Final = 8 << 20
 
 @uninterruptible
 def main(connection: socket.socket) -> None:
-    connection.setblocking(True)
     connection.set_inheritable(False)
     channel = Channel(connection)
     messages: list[Message] = []

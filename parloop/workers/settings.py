@@ -9,9 +9,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
 from parloop.core.errors import TransferError, warning_filters
+
+_DIALECT_FIELDS: Final = (
+    "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict"
+).split()
+_dialect_values: Final = attrgetter(*_DIALECT_FIELDS)
 
 
 class Setting(NamedTuple):
@@ -98,6 +104,20 @@ def _read_decimal(decimal: Any) -> Any:
     return c.prec, c.rounding, c.Emin, c.Emax, c.capitals, c.clamp, [], c.traps.copy()
 
 
+def _read_csv(csv: Any) -> Any:
+    dialects = {name: _dialect_values(csv.get_dialect(name)) for name in csv.list_dialects()}
+    return csv.field_size_limit(), dialects
+
+
+def _apply_csv(csv: Any, value: Any) -> None:
+    limit, dialects = value
+    csv.field_size_limit(limit)
+    for name in csv.list_dialects():
+        csv.unregister_dialect(name)
+    for name, values in dialects.items():
+        csv.register_dialect(name, **dict(zip(_DIALECT_FIELDS, values)))
+
+
 def _apply_numpy(numpy: Any, value: Any) -> None:
     errors, handler, printing = value
     numpy.seterr(**errors)
@@ -151,6 +171,19 @@ SETTINGS: Final[dict[str, Setting]] = {
     "decimal context": Setting(
         "decimal", _read_decimal, lambda m, fields: m.setcontext(m.Context(*fields))
     ),
+    "csv settings": Setting("csv", _read_csv, _apply_csv),
+    # After `from csv import reader`, a worker imports only this.
+    "compiled csv settings": Setting("_csv", _read_csv, _apply_csv),
+    "first weekday": Setting(
+        "calendar", lambda m: m.firstweekday(), lambda m, day: m.setfirstweekday(day)
+    ),
+    # These two may be None, which on its own would mean that there is nothing to apply.
+    "socket timeout": Setting(
+        "socket", lambda m: (m.getdefaulttimeout(),), lambda m, own: m.setdefaulttimeout(*own)
+    ),
+    "temporary folder": Setting(
+        "tempfile", lambda m: (m.tempdir,), lambda m, own: setattr(m, "tempdir", *own)
+    ),
     "NumPy settings": Setting(
         "numpy", lambda m: (m.geterr(), m.geterrcall(), m.get_printoptions()), _apply_numpy
     ),
@@ -196,7 +229,7 @@ def take_snapshot() -> Snapshot:
 
 def portable_snapshot() -> Snapshot:
     """Without what belongs to this machine. An environment holds secrets, too."""
-    local = ("environment", "interpreter settings", "locale")
+    local = ("environment", "interpreter settings", "locale", "socket timeout", "temporary folder")
     return {name: value for name, value in take_snapshot().items() if name not in local}
 
 

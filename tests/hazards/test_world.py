@@ -1,11 +1,18 @@
 """The caller's code and settings are current in every worker, at every loop."""
 
+import calendar
+import csv
 import decimal
 import importlib
 import os
+import socket
 import sys
+import tempfile
 import warnings
 import xml.dom.minidom
+from contextlib import contextmanager
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -129,9 +136,39 @@ def style():
     return matplotlib.rc_context({"figure.figsize": (1, 2)})
 
 
+@contextmanager
+def changed(read, write, value):
+    before = read()
+    write(value)
+    try:
+        yield
+    finally:
+        write(before)
+
+
+@contextmanager
+def dialect():
+    csv.register_dialect("piped", delimiter="|", quotechar=None, escapechar="^")
+    try:
+        yield
+    finally:
+        csv.unregister_dialect("piped")
+
+
 @pytest.mark.parametrize(
     ("setting", "body"),
     [
+        (lambda: changed(csv.field_size_limit, csv.field_size_limit, 10**7), csv.field_size_limit),
+        (dialect, lambda: str([next(csv.reader(["a|b^|,c"], d)) for d in csv.list_dialects()])),
+        (
+            lambda: changed(calendar.firstweekday, calendar.setfirstweekday, 6),
+            lambda: str(calendar.monthcalendar(2020, 1)),
+        ),
+        (
+            lambda: changed(socket.getdefaulttimeout, socket.setdefaulttimeout, 7),
+            socket.getdefaulttimeout,
+        ),
+        (partial(patch.object, tempfile, "tempdir", "/"), tempfile.gettempdir),
         (lambda: np.errstate(divide="raise"), lambda: np.geterr()["divide"]),
         (lambda: np.printoptions(precision=2), lambda: str(np.array([1 / 3]))),
         (lambda: decimal.localcontext(prec=3), lambda: decimal.Decimal(1) / 3),
@@ -148,6 +185,43 @@ def test_libraries_settings_are_in_force(backend, setting, body):
     with setting():
         assert once(body) == body() != outside
     assert once(body) == outside
+
+
+@pytest.mark.parametrize(
+    "oddity",
+    [
+        "signal.signal(signal.SIGCHLD, signal.SIG_IGN)",
+        "os.close(0)",
+        "os.close(0), os.close(2)",
+        "sys.stderr = None",
+    ],
+)
+def test_a_caller_that_runs_like_a_daemon(backend, script, oddity):
+    source = f"""
+        import os, signal, sys, warnings
+        from parloop import foreach
+        warnings.simplefilter("ignore")
+        {oddity}
+        before = sys.stderr
+        results = foreach(range(4)).errors("remove").dopar(lambda i: os._exit(1) if i == 2 else i)
+        print(results, sys.stderr is before)
+    """
+    assert script(source, backend=backend.name, seconds=15) == "[0, 1, 3] True"
+
+
+def test_idle_workers_outlast_a_default_socket_timeout(backend, script):
+    source = """
+        import os, socket, time
+        from parloop import foreach
+        socket.setdefaulttimeout(0.05)
+        pids = set()
+        for number, pid in enumerate(foreach(range(300)).stream(lambda _: os.getpid())):
+            time.sleep(0.3 * (number == 0))
+            pids.add(pid)
+        print(number, len(pids) <= 2, foreach([0.3, 0]).dopar(time.sleep))
+    """
+    assert script(source, backend=backend.name) == "299 True [None, None]"
+    assert not script.errors
 
 
 def test_warning_filters_act_inside_the_body(backend):
