@@ -10,7 +10,7 @@ from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, Final
 
-from parloop.core.values import ATOMS, SENTINELS, library_of
+from parloop.core.values import ATOMS, SENTINELS, ancestors_of, library_of
 
 SMALL_ARRAY_BYTES: Final = 16 << 10
 _SMALL_CONTAINER: Final = 256
@@ -31,7 +31,7 @@ _UNCHANGING: Final = {
 def is_unchanging(cls: type) -> bool:
     if cls in ATOMS or cls in SENTINELS or cls in (FunctionType, BuiltinFunctionType):
         return True
-    ancestors = {(library_of(base), base.__name__) for base in cls.__mro__}
+    ancestors = ancestors_of(cls)
     if ("numpy", "generic") in ancestors:
         return ("numpy", "void") not in ancestors  # a record is a view of its array
     is_listed = cls.__name__ in _UNCHANGING.get(library_of(cls), ())

@@ -67,6 +67,11 @@ def library_of(cls: type) -> str:
     return str(cls.__module__).partition(".")[0]
 
 
+def ancestors_of(cls: type) -> set[tuple[str, str]]:
+    """The library and name of each, the class itself included."""
+    return {(library_of(base), base.__name__) for base in cls.__mro__}
+
+
 def is_frame(value: object) -> bool:
     """Whether this is a data frame of pandas, polars, Arrow or a library that follows them."""
     cls: type = type(value)

@@ -59,7 +59,7 @@ def _base_and_slots(cls: type) -> tuple[Any, list[str]]:
     slots = [
         name
         for ancestor in cls.__mro__
-        if ancestor is not BaseExceptionGroup  # its are read-only
+        if ancestor is not BaseExceptionGroup  # whose slots are read-only
         for name, slot in vars(ancestor).items()
         if isinstance(slot, MemberDescriptorType) and not name.startswith("__")
     ]

@@ -6,7 +6,7 @@ from functools import lru_cache
 from importlib import import_module
 from typing import Any, Final
 
-from parloop.core.values import library_of
+from parloop.core.values import ancestors_of
 from parloop.transport.contents import contents_of
 
 GLOBAL_GENERATOR_MODULES: Final = ("random", "numpy.random")
@@ -22,7 +22,7 @@ def is_generator(value: Any) -> bool:
 
 @lru_cache(maxsize=256)
 def _is_generator_class(cls: type) -> bool:
-    ancestors = {(library_of(base), base.__name__) for base in cls.__mro__}
+    ancestors = ancestors_of(cls)
     return not ancestors.isdisjoint(_CLASSES) and ("random", "SystemRandom") not in ancestors
 
 

@@ -12,7 +12,7 @@ from functools import lru_cache
 from types import MemberDescriptorType
 from typing import Any, Final
 
-from parloop.core.values import library_of
+from parloop.core.values import ancestors_of, library_of
 from parloop.transport.modules import is_users_function, is_users_module
 
 _IMMUTABLE_BASES: Final = (int, float, complex, str, bytes, tuple)
@@ -87,7 +87,7 @@ def reducer_of(cls: type) -> Reducer | None:
 
 
 def _loses_attributes(cls: type) -> bool:
-    ancestors = {(library_of(base), base.__name__) for base in cls.__mro__}
+    ancestors = ancestors_of(cls)
     if ancestors.isdisjoint(_FORGETFUL) or ("numpy", "memmap") in ancestors:  # it holds a file
         return False
     own_ways = [base for base in cls.__mro__[:-1] if _PICKLE_HOOKS & vars(base).keys()]

@@ -14,12 +14,7 @@ from typing import Any, Final, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
 from parloop.core.garbage import collector_paused
 from parloop.core.values import ATOMS, SENTINELS, library_of
 from parloop.transport import definitions, type_hints
-from parloop.transport.arrays import (
-    reduce_array,
-    reduce_arrow,
-    reduce_masked,
-    reduce_to_parcel,
-)
+from parloop.transport.arrays import reduce_array, reduce_arrow, reduce_masked, reduce_to_parcel
 from parloop.transport.exceptions import reduce_exception
 from parloop.transport.generators import global_generator, global_generator_module
 from parloop.transport.indexes import reduce_labels, reduce_range, reduce_series
