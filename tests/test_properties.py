@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from parloop import foreach, groups, rows
+from parloop import foreach, groups, last_run, rows
 
 VALUES = {
     "int": lambda n: n * n - 50,
@@ -181,3 +181,32 @@ def test_a_vast_nest_streams_at_once(five_workers):
             stream = foreach(range(outer)).foreach("ab").stream(operator.mul, backend=backend)
             assert list(islice(stream, 3)) == [["", ""], ["a", "b"], ["aa", "bb"]]
             stream.close()
+
+
+@pytest.mark.filterwarnings("ignore:.*failed and were removed")
+@pytest.mark.parametrize("where", ["fork", "cluster", "threads"])
+@pytest.mark.parametrize("seed", range(6))
+def test_frequent_failures_among_quick_and_slow_iterations(where, seed):
+    draw = random.Random(seed)
+    count, share = 6000, draw.choice([0.02, 0.3, 0.9])
+    failing = {n for n in range(count) if draw.random() < share}
+    slow = set(draw.sample(range(count), 3))  # results and failures are sent from behind these
+
+    def body(n):
+        if n in slow:
+            time.sleep(0.04)
+        if n in failing:
+            raise KeyError(n)
+        return n / 7
+
+    loop = foreach(n=range(count))
+    passed = loop.errors("pass").stream if seed % 2 else loop.errors("pass").dopar
+    outcomes = list(passed(body, backend=where, workers=2))
+    assert [getattr(outcome, "args", outcome) for outcome in outcomes] == [
+        (n,) if n in failing else n / 7 for n in range(count)
+    ]
+    failures = last_run().failures
+    assert [(f.index, f.variables["n"]) for f in failures] == [(n, n) for n in sorted(failing)]
+    sums = foreach(start=range(0, count, 500)).foreach(k=range(500)).combine("+").errors("remove")
+    found = sums.dopar(lambda start, k: body(start + k), backend=where, workers=2)
+    assert found == sums.do(lambda start, k: body(start + k))

@@ -93,11 +93,11 @@ def brief(value: object) -> str:
 
 
 def name_iteration(index: int, variables: Mapping[Any, object]) -> str:
-    shown = ", ".join(
+    shown = [
         f"{name}={brief(value)}" if isinstance(name, str) else brief(value)
         for name, value in variables.items()
-    )
-    return f"iteration {index} ({shown})" if shown else f"iteration {index}"
+    ]
+    return f"iteration {index} ({', '.join(shown)})" if shown else f"iteration {index}"
 
 
 def name_range(start: int, stop: int) -> str:

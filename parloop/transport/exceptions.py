@@ -4,11 +4,12 @@ Pickle rebuilds an exception by calling its class with ``args``, which fails for
 an ``__init__`` of their own, and gives up altogether over a single attribute such as a lock.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from types import MemberDescriptorType
 from typing import Any, Final
 
+from parloop.core.values import ATOMS
 from parloop.transport.tracebacks import places_in, traceback_of
 
 _CHAIN: Final = ("__cause__", "__context__", "__suppress_context__")
@@ -28,9 +29,6 @@ class Unsendable:
 
 
 def reduce_exception(error: BaseException, can_travel: Callable[[Any], bool]) -> tuple[Any, ...]:
-    def safe(value: Any) -> Any:
-        return value if isinstance(value, BaseException) or can_travel(value) else Unsendable(value)
-
     cls: type = type(error)
     base, slots = _base_and_slots(cls)
     _, arguments, *state = base.__reduce__(error)
@@ -40,17 +38,28 @@ def reduce_exception(error: BaseException, can_travel: Callable[[Any], bool]) ->
         if hasattr(error, name) and not (getattr(error, name) is None and hasattr(base, name)):
             attributes[name] = getattr(error, name)
     # AttributeError.obj may be a whole data frame, and is only there for suggestions.
-    attributes.pop("obj" if isinstance(error, AttributeError) else "", None)
+    if isinstance(error, AttributeError):
+        attributes.pop("obj", None)
+    if attributes:
+        attributes = dict(zip(attributes, _sendable(attributes.values(), can_travel)))
     if isinstance(error, BaseExceptionGroup):
         arguments = (error.message, list(error.exceptions))
     else:
-        attributes["args"] = tuple(map(safe, error.args))
-        arguments = tuple(map(safe, arguments))
-    attributes = {name: safe(value) for name, value in attributes.items()}
+        attributes["args"] = _sendable(error.args, can_travel)
+        arguments = _sendable(arguments, can_travel)
     if error.__cause__ is not None or error.__context__ is not None or error.__suppress_context__:
         attributes |= {name: getattr(error, name) for name in _CHAIN}
     state = [attributes, places_in(error.__traceback__)]
     return _new_exception, (cls, base, arguments), state, None, None, _fill_exception
+
+
+def _sendable(values: Collection[Any], can_travel: Callable[[Any], bool]) -> tuple[Any, ...]:
+    if ATOMS.issuperset(map(type, values)):
+        return tuple(values)
+    return tuple(
+        value if isinstance(value, BaseException) or can_travel(value) else Unsendable(value)
+        for value in values
+    )
 
 
 @lru_cache(maxsize=64)

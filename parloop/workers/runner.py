@@ -63,6 +63,7 @@ class Runner:
         self._ticker = ticker
         self._regrouper = Regrouper(job.rule)
         self._results: list[Any] = []
+        self._failures: list[tuple[int, BaseException]] = []  # each after so many of the results
         self._bookkeeping = threading.Lock()  # free only while the body runs
         self._never_twice = job.retries is not None and job.retries.limit == 0
         self._minds_size = job.sends_results_to_use_up
@@ -114,7 +115,7 @@ class Runner:
         # The ticker must be able to use up the rows in one step, so no Python code may make them.
         own_rows = iter(self._chunk.rows(start, stop, at_once=not is_watched))
         rows: Iterable[Any] = own_rows
-        width, results = job.binding.width, self._results
+        results = self._results
         self._board.flags[PAUSE] = 0
         if not is_watched:
             self._unwatched, cells[REACHED] = own_rows, stop
@@ -125,36 +126,56 @@ class Runner:
         is_long = self._pace * step > _SLICE_SECONDS / 4 and not job.is_quick
         plugs = plug_small_holes() if is_long else None
         began = perf_counter()
-        self._bookkeeping.release()
-        try:
-            if is_watched:
-                failure = run_watched(self._call, width, rows, results, start, cells)
-            else:
-                failure = run_unwatched(self._call, width, rows, results)
-        except Cancelled as cancelled:
-            failure = (cancelled, None)
-        finally:
-            self._bookkeeping.acquire()
+        error = self._run_rows(rows, is_watched)
         seconds = perf_counter() - began
         del plugs
         self._unwatched = None
         self._seconds += seconds
-        cells[REACHED] = self._position + len(self._results) + (failure is not None)
+        cells[REACHED] = self._running + isinstance(error, Cancelled)
         cells[POSITION] = BETWEEN
         is_object = bool(job.rule and results) and _is_mutable(results[-1])
         is_number = bool(results) and type(results[-1]) in (int, float)
         self._folds_objects |= is_object
         one_by_one = bool(is_object or (self._may_refill and results)) and not can_wait(results)
         self._results = []
-        self._gather(results)
+        self._gather_outcomes(results)
         self._is_unreduced = not is_number and self._regrouper.ends_with_results
         self._is_refilling = self._may_refill and one_by_one and self._is_unreduced
-        if failure:
-            self._fail(failure[0])
+        if error is not None:
+            self._failed_at = -1 if isinstance(error, Cancelled) else self._position - 1
         elif self._position < stop and not cells[1]:
             raise ParloopError("An input became shorter while the loop was running.")
         self._plan_next_slice(self._position - start, seconds, one_by_one)
         return seconds
+
+    def _run_rows(self, rows: Iterable[Any], is_watched: bool) -> BaseException | None:
+        """Goes on after each failure that the loop does. Gives any other."""
+        call, width, results = self._call, self._job.binding.width, self._results
+        while True:
+            start = self._running
+            self._bookkeeping.release()
+            try:
+                if is_watched:
+                    failure = run_watched(call, width, rows, results, start, self._board.cells)
+                else:
+                    failure = run_unwatched(call, width, rows, results)
+            except Cancelled as cancelled:
+                return cancelled
+            finally:
+                self._bookkeeping.acquire()
+            if failure is None:
+                return None
+            error = failure[0]
+            if not isinstance(error, Cancelled):
+                self._failures.append((len(results), error))
+            if self._job.stops_at_failure or not isinstance(error, Exception):
+                return error
+            release_variables(error)
+
+    @property
+    def _running(self) -> int:
+        """The first iteration that has no outcome yet."""
+        return self._position + len(self._results) + len(self._failures)
 
     def _plan_next_slice(self, count: int, seconds: float, one_by_one: bool) -> None:
         pace = (seconds + 1e-7) / (count or 1)
@@ -177,6 +198,15 @@ class Runner:
     def _note_slowdown(self) -> None:
         self._board.flags[PAUSE] = self._has_slowed = True
 
+    def _gather_outcomes(self, values: list[Any]) -> None:
+        failures, self._failures, taken = self._failures, [], 0
+        for count, error in failures:
+            self._gather(values[taken:count])
+            self._regrouper.keep((self._position, self._position + 1, FAILED, error))
+            self._position += 1
+            taken = count
+        self._gather(values[taken:] if taken else values)
+
     def _gather(self, values: list[Any]) -> None:
         start, stop = self._position, self._position + len(values)
         self._position = stop
@@ -195,18 +225,6 @@ class Runner:
                 self._regrouper.add(first, values[first - start : end - start])
             if end < stop:
                 self._regrouper.seal()
-
-    def _fail(self, error: BaseException) -> None:
-        index = self._position
-        if isinstance(error, Cancelled):
-            self._failed_at = -1
-            return
-        self._regrouper.keep((index, index + 1, FAILED, error))
-        self._position += 1
-        if self._job.stops_at_failure or not isinstance(error, Exception):
-            self._failed_at = index
-        else:
-            release_variables(error)
 
     def _is_report_due(self, slice_seconds: float) -> bool:
         """Looks one slice ahead, so that no result waits behind a slow iteration."""
@@ -245,13 +263,13 @@ class Runner:
                 if self._board.flags[PAUSE] and self._job.rule is None and self._ticker.action:
                     values = self._results[:]
                     del self._results[: len(values)]  # the body may be adding more
-                    self._gather(values)
+                    self._gather_outcomes(values)
                     if self._position > self._reported:
                         self._report(last=False)
                 self._board.flags[PAUSE] = 1
                 if self._unwatched:
                     deque(self._unwatched, 0)
-                    self._board.cells[POSITION] = self._position + len(self._results)
+                    self._board.cells[POSITION] = self._running
             finally:
                 self._bookkeeping.release()
 
