@@ -13,8 +13,8 @@ from parloop.core.errors import ParloopError, TransferError
 from parloop.core.mutability import is_unchanging
 from parloop.core.values import ATOMS, brief, is_instance
 from parloop.engine.input_generators import Guard
+from parloop.engine.large_copies import LargeCopies
 from parloop.engine.unwrapping import pools_behind, table_behind
-from parloop.transport import libc
 from parloop.transport.generators import (
     GLOBAL_GENERATOR_MODULES,
     generators_in,
@@ -36,11 +36,8 @@ from parloop.transport.recurring import LARGE_ARRAY
 from parloop.transport.shared import mapping_under
 
 _SHORT: Final = 8  # so few parts are quicker to visit than to check all at once
-_LARGE_COPIES: Final = 8
-_LARGE_COPY_BYTES: Final = 128 << 20
 
 _Method = Callable[["Copier", Any], Any]
-_Copied = tuple[weakref.ref[Any], Any]  # an array, and its copy
 
 
 def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
@@ -59,7 +56,7 @@ class Copier:
         self._memo: dict[int, Any] = {}  # for one item, in the form that `deepcopy` uses
         self._objects_entered = 0
         self._is_in_foreign_object = False
-        self._large_copies: list[_Copied] = []  # the latest
+        self._large_copies = LargeCopies()
         # Not bound: a cycle would keep the large copies alive after the loop.
         self._methods: dict[type, _Method] = {
             dict: Copier._container,
@@ -102,14 +99,16 @@ class Copier:
             return (row[:] if are_constant(map(type, row)) else item(row) for row in values)
         if cls is dict:
             return (x.copy() if are_constant(map(type, x.values())) else item(x) for x in values)
-        return map(self._flat_instance if base_of(cls) is object else item, values)
+        return self._instances(values) if base_of(cls) is object else map(item, values)
 
-    def _flat_instance(self, value: Any) -> Any:
-        members = members_of(value)
-        if not self._are_constant(map(type, members.values())):
-            return self._item(value)
-        set_members(twin := object.__new__(type(value)), members)
-        return twin
+    def _instances(self, values: Iterator[Any]) -> Iterator[Any]:
+        """After one that holds more than constants, it is not worth checking the next few."""
+        for value in values:
+            if self._are_constant(map(type, (members := members_of(value)).values())):
+                set_members(twin := object.__new__(type(value)), members)
+                yield twin
+            else:
+                yield from map(self._item, chain([value], islice(values, _SHORT)))
 
     def _item(self, value: Any) -> Any:
         self._items += 1
@@ -195,7 +194,11 @@ class Copier:
     def _instance(self, value: Any) -> Any:
         twin = self._memo[id(value)] = object.__new__(type(value))
         self._objects_entered += 1
-        set_members(twin, {name: self._copy(part) for name, part in members_of(value).items()})
+        members = members_of(value).copy()
+        for name, part in members.items():
+            if type(part) not in self._constants:
+                members[name] = self._copy(part)
+        set_members(twin, members)
         self._objects_entered -= 1
         return twin
 
@@ -241,19 +244,7 @@ class Copier:
         # An object's own array, such as a model's weights, is likely to be changed by the body.
         if array.nbytes < LARGE_ARRAY or not array.flags.forc or self._objects_entered:
             return array.copy(order="K")
-        return self._large_array(array)
-
-    def _large_array(self, array: Any) -> Any:
-        """As in ((data, x) for x in xs), it may come again unchanged. One copy is sent once."""
-        copies = [pair for pair in self._large_copies if pair[0]() is not None]
-        copy = next((copy for source, copy in copies if source() is array), None)
-        copies = [pair for pair in copies if pair[1] is not copy][1 - _LARGE_COPIES :]
-        if copy is None or not _are_identical(array, copy):
-            copy = array.copy(order="K")
-        while copies and sum(kept.nbytes for _, kept in copies) > _LARGE_COPY_BYTES:
-            del copies[0]
-        self._large_copies = [*copies, (weakref.ref(array), copy)]
-        return copy
+        return self._large_copies.copy_of(array)
 
     def _generator(self, generator: Any) -> Any:
         if not self._is_in_foreign_object:
@@ -290,8 +281,3 @@ class Copier:
             return deepcopy(value, self._memo)
         reduction = reduce(value) if reduce else value.__reduce_ex__(4)
         return value if isinstance(reduction, str) else self._rebuilt(value, *reduction)
-
-
-def _are_identical(array: Any, copy: Any) -> bool:
-    is_alike = (array.dtype, array.shape, array.strides) == (copy.dtype, copy.shape, copy.strides)
-    return is_alike and libc.has_same_bytes(array.ctypes.data, copy.ctypes.data, array.nbytes)
