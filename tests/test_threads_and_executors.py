@@ -91,3 +91,15 @@ def test_a_large_input_of_many_iterations_is_not_sent_for_each():
         loop = foreach(data=[data] * 64, n=range(64))
         assert loop.dopar(lambda data, n: data[n] + n, backend=executor) == list(range(64))
     assert executor.trips < 25
+
+
+def test_threads_may_each_keep_a_generator_beside_the_callers():
+    local = threading.local()
+
+    def draw():
+        if not hasattr(local, "generator"):
+            local.generator = np.random.default_rng()
+        return local.generator.random()
+
+    draw()
+    assert len(set(times(20).dopar(draw, backend="threads", workers=2))) == 20

@@ -20,12 +20,16 @@ from parloop.backends.quiet_loky import import_loky
 from parloop.backends.shipment import Shipment
 from parloop.core.garbage import Living
 from parloop.transport.parcel import Parcel
+from parloop.transport.patches import Sources
 from parloop.transport.shared import Segment
 from parloop.workers import server
 from parloop.workers.native_threads import capping_variables
 from parloop.workers.settings import Snapshot, take_snapshot
 
 _crews: Final[Living[Crew]] = Living()
+_sources: Final = Sources()
+# No process can be given the caller's own, but `hash(word) % n` must not depend on the worker.
+_HASH_SEED: Final = str(int.from_bytes(os.urandom(4)))
 
 
 class Crew:
@@ -69,6 +73,8 @@ class Crew:
         size = len(self.links)
         variables = capping_variables(max(1, detect_cores() // size), os.environ)
         flags = {"PYTHON_LAZY_IMPORTS": "normal"}  # loky relies on its imports' side effects
+        if os.environ.get("PYTHONHASHSEED", "random") in ("", "random"):
+            flags["PYTHONHASHSEED"] = _HASH_SEED
         if sys.flags.optimize:
             flags["PYTHONOPTIMIZE"] = str(sys.flags.optimize)
         with processes.launching:
@@ -152,6 +158,7 @@ class CrewSession(LocalSession):
     def __init__(self, work: Work, workers: int, lease: Callable[[], Lease]) -> None:
         shipment = Shipment(work)
         self._job = shipment.pack_job()  # first, so that no worker starts for a body that fails
+        self._patches = shipment.pack_patches(_sources.patches())
         self._settings = take_snapshot()
         self._crew, self._give_back = lease()
         super().__init__(work, shipment, self._crew.links, self._crew.boards[:workers])
@@ -168,6 +175,8 @@ class CrewSession(LocalSession):
             link.channel.post(server.SETTINGS, Parcel(pickle.dumps(self._settings)))
         self._crew.post_exports(worker, link)
         link.channel.post(server.JOB, self._job, self.size, self.work.job.displays)
+        if self._patches:
+            link.channel.post(server.PATCHES, self._patches)
 
     def explain_failed_start(self) -> str:
         """A worker's first words go to the terminal, if there is one. Have them said again."""

@@ -1,12 +1,13 @@
 """Packing a loop's body and inputs for workers, and naming whatever cannot be packed."""
 
+import pickle
 from collections.abc import Iterator
 from itertools import islice
 from types import FunctionType
 from typing import Any, NamedTuple
 
 from parloop.backends.contract import Work
-from parloop.core.errors import TransferError
+from parloop.core.errors import TransferError, warn
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk, Event, Fatal, Report
 from parloop.core.values import ATOMS, DICTS, brief, is_instance, name_range
@@ -92,6 +93,21 @@ class Shipment:
             )
         self.ledger.inputs |= self._generators
         return parcel
+
+    @interruptible
+    def pack_patches(self, patches: dict[Any, Any]) -> Parcel | None:
+        """After the job. Each is apart, as loading it may need a library that the body does not."""
+        pickles = {}
+        for place, value in patches.items():
+            try:
+                pickles[place] = pack(value, self.ledger, To.WORKER, in_one_piece=True).data
+            except Exception as error:
+                if place.path[-1] in self._work.capture.names and not self._work.job.setup:
+                    warn(
+                        f"Workers do not get what you have assigned to `{place}`: {error}. "
+                        "Make that assignment in .setup."
+                    )
+        return Parcel(pickle.dumps(pickles)) if pickles else None
 
     @interruptible
     def pack_chunk(self, chunk: Chunk) -> Parcel:

@@ -6,6 +6,7 @@ import stat
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from itertools import groupby
 from typing import Any, Final
 
@@ -15,8 +16,10 @@ from parloop.core.values import ATOMS, MISSING
 from parloop.engine.plan import Plan
 from parloop.engine.store import Store
 from parloop.transport.capture import Capture
+from parloop.transport.contents import in_this_thread
 from parloop.transport.definitions import ForeignCode
 from parloop.transport.digest import Digest, of_variable
+from parloop.transport.effects import effects
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack, unpack
@@ -47,8 +50,9 @@ class Checkpoint:
         self._outdated: set[bytes] = set()  # keys whose stored results are being made anew
         self._committed_at = time.monotonic()
         self._pid = os.getpid()
-        version, paths = (version, []) if version is not None else _fingerprint(job, capture)
-        self._about = {"version": json.dumps(version)}
+        found = _fingerprint(job, capture) if version is None else (version, "", [])
+        version, context, paths = found
+        self._about = {"version": json.dumps(version)} | ({"context": context} if context else {})
         self._captured_files = _stamps(name for name in paths if os.path.abspath(str(name)) != path)
         self._store = Store(path)
         try:
@@ -126,6 +130,8 @@ class Checkpoint:
                 change = " and ".join(f"the {part} has changed" for part, a, b in pairs if a != b)
             else:
                 change = f"it was written with version={stored!r}"
+        elif len({about.get("context"), self._about.get("context")} - {None}) > 1:
+            change = "a context variable or thread-local data has changed"
         elif edited := [k for k, v in self._captured_files.items() if files.get(str(k), v) != v]:
             change = f"the file {edited[0]} has changed"
         else:
@@ -177,7 +183,7 @@ class Checkpoint:
         return key + b"n" + self._seen[key].to_bytes(6), paths
 
 
-def _fingerprint(job: Job, capture: Capture) -> tuple[str, list[str]]:
+def _fingerprint(job: Job, capture: Capture) -> tuple[str, str, list[str]]:
     """It leaves out the caches that the body fills and the lists that it only appends to."""
     writes = Writes(job.body, capture).found
     is_read = {write.label for write in writes if write.kind not in ("cache", "output")}
@@ -194,7 +200,23 @@ def _fingerprint(job: Job, capture: Capture) -> tuple[str, list[str]]:
     streams = None
     if job.streams:
         streams = (job.streams.seed, [key for _, key in job.streams.captured])
-    return f"auto:{code.hex()[:20]}:{Digest().of(streams).hex()[:12]}", digest.paths
+    version = f"auto:{code.hex()[:20]}:{Digest().of(streams).hex()[:12]}"
+    return version, _context_of(digest.thread_state, capture), digest.paths
+
+
+def _context_of(states: list[Any], capture: Capture) -> str:
+    """It is apart from the version, which must stay what it is in checkpoints that lack it."""
+    if not states:
+        return ""
+    stores = [path for _, own in capture.functions for path in effects(own.__code__).stores]
+    # What the body itself puts there is a cache.
+    filled = {step for path in stores for step in path.steps}
+    values = [
+        {name: value for name, value in in_this_thread(state).items() if name not in filled}
+        for state in states
+        if not (type(state) is ContextVar and "set" in capture.names)
+    ]
+    return Digest().of(values).hex()
 
 
 def _stamps(paths: Iterable[Any]) -> Stamps:

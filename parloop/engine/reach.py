@@ -69,11 +69,12 @@ def first_inputs(plan: Plan, body: Any, binding: Binding) -> dict[str, Any]:
     return {name: held[number] for name, number in taken if number in held}
 
 
-def generators_in_use(capture: Capture) -> list[Any]:
+def generators_in_use(capture: Capture, is_threaded: bool) -> list[Any]:
     """A SciPy distribution holds NumPy's global generator even if only its density is wanted."""
     generators = [
         generator
         for reach, generator in capture.generators
+        if not (is_threaded and reach.is_thread_local)
         if "rvs" in capture.names
         or not (reach.library_depth and global_generator_module(generator))
     ]

@@ -46,7 +46,8 @@ class State:
         binding = bind(body, plan.names, tuple(plan.setup))
         self.capture = capture_of(plan, body)
         self.feed = Feed(plan, self.capture, backend != "sequential", is_streamed)
-        self._generators = generators_in_use(self.capture)
+        is_threaded = backend.shares_memory and backend != "sequential"
+        self._generators = generators_in_use(self.capture, is_threaded)
         writes = None
         self.lost_write = None  # until a result other than None arrives
         self._seal = None
@@ -65,7 +66,6 @@ class State:
             writes = Writes(body, self.capture)
         has_writes = bool(writes and writes.found)
         keeps_state = bool(plan.setup) or has_writes or "worker" in self.capture.names
-        is_threaded = backend.shares_memory and backend != "sequential"
         detacher = Detacher([]) if keeps_state and is_bounded and is_threaded else None
         if type(rule) is Associative:
             writes = writes or Writes(body, self.capture)

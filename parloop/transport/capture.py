@@ -5,6 +5,7 @@ import io
 import sys
 from collections import deque
 from collections.abc import Iterable
+from contextvars import ContextVar
 from functools import partial
 from itertools import islice, repeat
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
@@ -12,9 +13,15 @@ from typing import Any, Final, NamedTuple
 
 from parloop.core.values import ATOMS, DICTS, SENTINELS, brief, is_instance, library_of
 from parloop.transport.bytecode import Chain, mentions, quoted_names
-from parloop.transport.contents import CONTAINERS, ITEMS_PER_CONTAINER, OPAQUE_LIBRARIES
+from parloop.transport.contents import (
+    CONTAINERS,
+    ITEMS_PER_CONTAINER,
+    OPAQUE_LIBRARIES,
+    THREAD_STATE,
+    in_this_thread,
+)
 from parloop.transport.definitions import imported_modules, is_mirrored, used_globals
-from parloop.transport.generators import global_generator_module, is_generator
+from parloop.transport.generators import generators_in, global_generator_module, is_generator
 from parloop.transport.instances import members_of
 from parloop.transport.lazy_imports import LAZY_IMPORT, resolve, resolve_all
 from parloop.transport.modules import is_users_module, is_users_namespace
@@ -33,6 +40,7 @@ class Reach(NamedTuple):
     label: str  # as the user would write it
     through: tuple[str, ...] = ()  # attributes that code must mention for the way to be taken
     library_depth: int = 0  # steps taken inside objects of libraries' classes
+    is_thread_local: bool = False
 
     def to(self, suffix: str) -> Reach:
         if self.library_depth:
@@ -145,6 +153,8 @@ class Capture:
             self.identities.append(value)
         elif is_generator(value):
             self.generators.append((reach, value))
+        elif issubclass(cls, THREAD_STATE):
+            self._visit_thread_state(reach, value)
         elif kind := _handle_kind(value, reach.library_depth):
             self.handles.append((reach, kind))
         elif self._budget > 0 and reach.library_depth <= _DEPTH_IN_LIBRARY_OBJECTS:
@@ -175,6 +185,13 @@ class Capture:
         is_code = not found.names.isdisjoint(("eval", "exec", "globals", "evaluate"))
         for text in found.strings:
             self._quoted_names.update(dict.fromkeys(quoted_names(text, is_code)))
+
+    def _visit_thread_state(self, reach: Reach, state: Any) -> None:
+        """It is where programs cache connections, which a lasting worker then makes anew."""
+        self._add(reach, type(state))
+        reach = reach._replace(is_thread_local=type(state) is not ContextVar)
+        for generator in generators_in(in_this_thread(state), into_libraries=True):
+            self._add(reach, generator)
 
     def _visit_class(self, reach: Reach, cls: type) -> None:
         if is_users_module(cls.__module__):

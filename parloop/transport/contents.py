@@ -1,8 +1,10 @@
 """What a value holds, by a bounded sample that runs none of its code."""
 
 import sys
+import threading
 from collections import deque
 from collections.abc import Container, Iterable
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from itertools import islice, repeat
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
@@ -13,6 +15,7 @@ from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_module
 
 CONTAINERS: Final = (list, tuple, set, frozenset, deque)
+THREAD_STATE: Final = (ContextVar, threading.local)
 ITEMS_PER_CONTAINER: Final = 64
 # Their objects hold data or shared machinery, and nothing that belongs to the body.
 OPAQUE_LIBRARIES: Final = frozenset(
@@ -63,6 +66,16 @@ def size_of(value: Any) -> int:
     arrays = [part for part in holders if is_instance(part, "numpy", "ndarray")]
     views = sum(array.nbytes for array in arrays if array.base is not None)
     return views + sum(map(sys.getsizeof, holders + atoms, repeat(0)))
+
+
+def in_this_thread(state: Any) -> dict[str, Any]:
+    """What a context variable or thread-local data holds for the caller."""
+    if type(state) is not ContextVar:
+        return dict(vars(state))
+    try:
+        return {"value": state.get()}
+    except LookupError:
+        return {}
 
 
 def parts_of(value: Any, into_libraries: bool) -> Iterable[Any]:

@@ -14,6 +14,7 @@ from typing import Any, Final
 
 from parloop.core.values import is_instance, library_of
 from parloop.transport.bytecode import inner_code
+from parloop.transport.contents import THREAD_STATE
 from parloop.transport.definitions import imported_modules, is_mirrored, used_globals
 from parloop.transport.generators import is_generator
 from parloop.transport.modules import is_users_module, is_users_namespace
@@ -52,6 +53,7 @@ class Digest:
         self, ignored: frozenset[int] = frozenset(), names: frozenset[str] = frozenset()
     ) -> None:
         self.paths: list[Any] = []
+        self.thread_state: list[Any] = []  # what these hold is not part of the hash
         self._ignored = ignored
         self._ignored_names = names
         self._hash = blake2b(digest_size=_BYTES)
@@ -152,6 +154,8 @@ class Digest:
             parts = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:  # a lock, a connection or the like: machinery rather than data
             self._add_all("opaque", (cls.__name__, getattr(value, "func", None)))
+            if issubclass(cls, THREAD_STATE):
+                self.thread_state.append(value)
             return
         if isinstance(parts, str):
             self._scalar(parts)

@@ -7,6 +7,7 @@ very loop again. For the length of a loop, a worker gets a mirror of each, with 
 
 import os
 import sys
+from contextvars import ContextVar, Token
 from functools import cache, lru_cache
 from types import FunctionType, ModuleType
 from typing import Any, Final
@@ -94,6 +95,8 @@ class Mirrors:
         self._displaced: dict[str, ModuleType | None] = {}
         self._installed: dict[str, ModuleType] = {}
         self._originals: dict[str, dict[str, Any]] = {}
+        self._variables: dict[ContextVar[Any], Any] = {}
+        self._tokens: list[Token[Any]] = []
 
     def get(self, address: int, identity: dict[str, Any], is_module: bool) -> ModuleType:
         if address in self._modules:
@@ -103,7 +106,7 @@ class Mirrors:
         vars(module).update(identity, __builtins__=__builtins__)
         if is_module:
             self._installed[name] = module
-            self.install()
+            self._install_modules()
             if name != "__main__" and identity.get("__file__"):
                 vars(module)["__getattr__"] = lambda missing: self.from_source(identity, missing)
         return module
@@ -122,12 +125,23 @@ class Mirrors:
                 return self._originals[path][name]
         raise AttributeError(f"module {identity['__name__']!r} has no attribute {name!r}")
 
+    def set_variable(self, variable: ContextVar[Any], value: Any) -> None:
+        self._variables[variable] = value
+        self._tokens.append(variable.set(value))
+
     def install(self) -> None:
+        self._install_modules()
+        self._tokens += [variable.set(value) for variable, value in self._variables.items()]
+
+    def _install_modules(self) -> None:
         for name, module in self._installed.items():
             self._displaced.setdefault(name, sys.modules.get(name))
             sys.modules[name] = module
 
     def remove(self) -> None:
+        while self._tokens:
+            token = self._tokens.pop()
+            token.var.reset(token)
         while self._displaced:
             name, displaced = self._displaced.popitem()
             if displaced is None:

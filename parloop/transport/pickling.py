@@ -7,24 +7,27 @@ import pickle
 import sys
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from itertools import groupby
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
 
 from parloop.core.garbage import collector_paused
 from parloop.core.values import ATOMS, SENTINELS, library_of
 from parloop.transport import definitions, type_hints
 from parloop.transport.arrays import reduce_array, reduce_arrow, reduce_masked, reduce_to_parcel
+from parloop.transport.contents import THREAD_STATE
 from parloop.transport.exceptions import reduce_exception
 from parloop.transport.generators import global_generator, global_generator_module
 from parloop.transport.indexes import reduce_labels, reduce_range, reduce_series
 from parloop.transport.instances import reducer_of
 from parloop.transport.lazy_imports import LAZY_IMPORT, reduce_lazy_import
 from parloop.transport.ledger import Ledger, callers_classes, inherited_class, known, loading, noted
-from parloop.transport.modules import is_importable, is_users_module
+from parloop.transport.modules import is_importable, is_users_function, is_users_module
 from parloop.transport.parcel import CAN_PASS_FILES, LARGE_BUFFER, MOST_FILES, File, Parcel
 from parloop.transport.recurring import LARGE_ARRAY
 from parloop.transport.shared import mapping_under
+from parloop.transport.thread_state import reduce_local, reduce_variable
 
 GROUP_OF_GROUPBY: Final = type(next(groupby([0]))[1])
 CACHED_FUNCTION: Final = type(functools.cache(len))
@@ -120,7 +123,10 @@ class _Pickler(pickle.Pickler):
         return reducer(self, value) if reducer else NotImplemented
 
     def goes_by_name(self, definition: Any) -> bool:
-        if self.mirrors_modules and is_users_module(definition.__module__):
+        # The user's function may stand in a library under the name of one that it wraps.
+        if self.mirrors_modules and (
+            is_users_module(definition.__module__) or is_users_function(definition)
+        ):
             return False
         return is_importable(definition)
 
@@ -138,6 +144,12 @@ class _Pickler(pickle.Pickler):
         # Functions among the inputs are not entered: there may be no end to them.
         address = self.address_for(function) if self.to is To.EVERY_WORKER else None
         return self.definitions.function(function, address)
+
+    def reduce_builtin(self, function: Any) -> Any:
+        """A wrapper that has taken its place in the caller still needs the original."""
+        home, name = function.__self__, function.__name__
+        is_displaced = type(home) is ModuleType and vars(home).get(name, function) is not function
+        return (getattr, (home, name)) if is_displaced and self.mirrors_modules else NotImplemented
 
     def reduce_class(self, cls: type) -> Any:
         if self.goes_by_name(cls):
@@ -218,6 +230,11 @@ class _Pickler(pickle.Pickler):
             return reduce_series(value)
         return reduce_range(value) if name == "RangeIndex" else reduce_labels(value, self.labels)
 
+    def reduce_thread_state(self, value: Any) -> Any:
+        if not self.mirrors_modules:  # a copy would be a stranger to the code that uses it
+            return NotImplemented
+        return reduce_variable(value) if type(value) is ContextVar else reduce_local(value)
+
     def reduce_stream(self, stream: Any) -> Any:
         for name in "stdout", "stderr":
             if stream is getattr(sys, name) or stream is getattr(sys, f"__{name}__"):
@@ -230,6 +247,7 @@ _being_tried: Final[set[int]] = set()
 _Reducer = Callable[[_Pickler, Any], Any]
 _REDUCERS: Final[dict[type, _Reducer]] = {
     FunctionType: _Pickler.reduce_function,
+    BuiltinFunctionType: _Pickler.reduce_builtin,
     **dict.fromkeys(SENTINELS, _Pickler.reduce_sentinel),
     LAZY_IMPORT: lambda _, stand_in: reduce_lazy_import(stand_in),
     **dict.fromkeys((TypeAliasType, TypeVar, TypeVarTuple, ParamSpec), _Pickler.reduce_hint),
@@ -243,7 +261,7 @@ _REDUCERS: Final[dict[type, _Reducer]] = {
     weakref.WeakKeyDictionary: lambda _, weak: (type(weak), (dict(weak),)),
     weakref.WeakValueDictionary: lambda _, weak: (type(weak), (dict(weak),)),
 }
-_PICKLE_COPES: Final = frozenset({range, slice, complex, type(len)})
+_PICKLE_COPES: Final = frozenset({range, slice, complex})
 
 
 @functools.lru_cache(maxsize=512)
@@ -258,6 +276,8 @@ def _reducer_for(cls: type) -> _Reducer | None:
         return lambda pickler, module: pickler.definitions.module(module)
     if issubclass(cls, io.IOBase):
         return _Pickler.reduce_stream
+    if issubclass(cls, THREAD_STATE) and cls.__reduce__ is object.__reduce__:
+        return _Pickler.reduce_thread_state
     library, name = library_of(cls), cls.__name__
     if (library, name) == ("annotationlib", "ForwardRef"):
         return lambda _, reference: type_hints.reduce_forward_reference(reference)

@@ -32,6 +32,7 @@ JOB: Final = 2
 CHUNK: Final = 3
 END: Final = 4
 STORE: Final = 9
+PATCHES: Final = 10
 # Messages from a worker. A report's numbers are the iterations that it covers.
 REPORT: Final = 5
 OUTPUT: Final = 6

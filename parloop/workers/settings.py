@@ -13,6 +13,7 @@ from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
 from parloop.core.errors import TransferError, warning_filters
+from parloop.workers.import_hook import ImportHook
 
 _DIALECT_FIELDS: Final = (
     "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict"
@@ -50,6 +51,16 @@ def _read_directory(module: Any) -> str | None:
 def _apply_directory(module: Any, directory: str | None) -> None:
     if directory and os.path.isdir(directory):  # on another host, it may not be
         os.chdir(directory)
+
+
+_last_umask = 0o077
+
+
+def _read_umask(module: Any) -> tuple[int]:
+    """Reading means setting. Mostly that is to what it is already, which other threads can bear."""
+    global _last_umask
+    os.umask(_last_umask := os.umask(_last_umask))
+    return (_last_umask,)
 
 
 def _read_interpreter(module: Any) -> Any:
@@ -118,6 +129,18 @@ def _apply_csv(csv: Any, value: Any) -> None:
         csv.register_dialect(name, **dict(zip(_DIALECT_FIELDS, values)))
 
 
+def _read_file_types(mimetypes: Any) -> Any:
+    """`add_type` loads the system's tables first."""
+    tables = mimetypes.types_map, mimetypes.common_types
+    return tuple(map(dict.copy, tables)) if mimetypes.inited else None
+
+
+def _apply_file_types(mimetypes: Any, tables: Any) -> None:
+    for table, is_strict in zip(tables, (True, False)):
+        for extension, kind in table.items():
+            mimetypes.add_type(kind, extension, is_strict)
+
+
 def _apply_numpy(numpy: Any, value: Any) -> None:
     errors, handler, printing = value
     numpy.seterr(**errors)
@@ -174,6 +197,8 @@ SETTINGS: Final[dict[str, Setting]] = {
     "csv settings": Setting("csv", _read_csv, _apply_csv),
     # After `from csv import reader`, a worker imports only this.
     "compiled csv settings": Setting("_csv", _read_csv, _apply_csv),
+    "file types": Setting("mimetypes", _read_file_types, _apply_file_types),
+    "umask": Setting("os", _read_umask, lambda m, own: m.umask(*own)),
     "first weekday": Setting(
         "calendar", lambda m: m.firstweekday(), lambda m, day: m.setfirstweekday(day)
     ),
@@ -196,6 +221,10 @@ SETTINGS: Final[dict[str, Setting]] = {
     ),
     "matplotlib style": Setting("matplotlib", _read_matplotlib, _apply_matplotlib),
 }
+_LOCAL: Final = (
+    *("environment", "interpreter settings", "locale", "file types", "umask"),
+    *("socket timeout", "temporary folder"),
+)
 _NAMES: Final = list(SETTINGS)
 _ALL: Final = list(SETTINGS.values())
 overriding_variables: Final[dict[str, str]] = {}  # a worker's own, over those of the caller
@@ -229,8 +258,7 @@ def take_snapshot() -> Snapshot:
 
 def portable_snapshot() -> Snapshot:
     """Without what belongs to this machine. An environment holds secrets, too."""
-    local = ("environment", "interpreter settings", "locale", "socket timeout", "temporary folder")
-    return {name: value for name, value in take_snapshot().items() if name not in local}
+    return {name: value for name, value in take_snapshot().items() if name not in _LOCAL}
 
 
 def _dump(name: str, value: Any) -> bytes:
@@ -243,14 +271,13 @@ def _dump(name: str, value: Any) -> bytes:
 
 
 class Settings:
-    """In a worker. It is also an import hook, for libraries that a body imports as it runs."""
+    """In a worker. They reach the libraries that a body imports as it runs, too."""
 
     def __init__(self) -> None:
         self.wanted: Mapping[str, bytes] = {}
         self._applied: dict[str, tuple[bytes, Any]] = {}
-        self._importing: set[str] = set()
         self.has_seen_import = False  # which may have changed some since they were applied
-        sys.meta_path.insert(0, self)
+        ImportHook(self._is_awaited, self._apply_to)
 
     @contextmanager
     def borrowed(self, wanted: Snapshot) -> Iterator[None]:
@@ -283,25 +310,11 @@ class Settings:
                 setting.apply(import_module(setting.module), pickle.loads(pickled))
                 self._applied[name] = (pickled, _read(setting))
 
-    def find_spec(self, module: str, path: Any = None, target: Any = None) -> Any:
+    def _is_awaited(self, module: str) -> bool:
         self.has_seen_import = True
-        names = [name for name in self.wanted if SETTINGS[name].module == module]
-        if not names or module in self._importing:
-            return None
-        from importlib.util import find_spec
+        return any(SETTINGS[name].module == module for name in self.wanted)
 
-        self._importing.add(module)
-        try:
-            spec: Any = find_spec(module)
-        finally:
-            self._importing.discard(module)
-        if spec and not isinstance(spec.loader, type):
-            execute = spec.loader.exec_module
-
-            def execute_and_apply(loaded: Any) -> None:
-                execute(loaded)
-                for name in names:
-                    self._apply(name)
-
-            spec.loader.exec_module = execute_and_apply
-        return spec
+    def _apply_to(self, module: str) -> None:
+        for name in self.wanted:
+            if SETTINGS[name].module == module:
+                self._apply(name)

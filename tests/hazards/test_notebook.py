@@ -60,6 +60,14 @@ def test_a_redefined_function_and_class_are_current(kernel):
         assert kernel.text(code) == f"True {n}\n"
 
 
+def test_what_an_earlier_cell_assigned_to_a_library(kernel):
+    code = "print(*times(1).dopar(lambda: reprlib.repr(list(range(9)))))"
+    kernel.text("import reprlib\n%config Completer.use_jedi = False\nreprlib.aRepr.maxlist = 2")
+    assert kernel.text(code) == "[0, 1, ...]\n"
+    kernel.text("reprlib.aRepr.maxlist = 6")
+    assert kernel.text(code) == "[0, 1, 2, 3, 4, 5, ...]\n"
+
+
 def test_prints_reach_the_cell_while_the_loop_runs(kernel, tmp_path):
     seen = tmp_path / "seen"
     code = f"""

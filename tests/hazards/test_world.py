@@ -4,13 +4,16 @@ import calendar
 import csv
 import decimal
 import importlib
+import mimetypes
 import os
 import socket
 import sys
 import tempfile
+import threading
 import warnings
 import xml.dom.minidom
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import partial
 from unittest.mock import patch
 
@@ -146,6 +149,11 @@ def changed(read, write, value):
         write(before)
 
 
+def umask():
+    os.umask(mask := os.umask(0o077))
+    return mask
+
+
 @contextmanager
 def dialect():
     csv.register_dialect("piped", delimiter="|", quotechar=None, escapechar="^")
@@ -168,6 +176,8 @@ def dialect():
             lambda: changed(socket.getdefaulttimeout, socket.setdefaulttimeout, 7),
             socket.getdefaulttimeout,
         ),
+        (lambda: changed(umask, os.umask, 0o037), umask),
+        (lambda: changed(umask, os.umask, 0), umask),
         (partial(patch.object, tempfile, "tempdir", "/"), tempfile.gettempdir),
         (lambda: np.errstate(divide="raise"), lambda: np.geterr()["divide"]),
         (lambda: np.printoptions(precision=2), lambda: str(np.array([1 / 3]))),
@@ -185,6 +195,69 @@ def test_libraries_settings_are_in_force(backend, setting, body):
     with setting():
         assert once(body) == body() != outside
     assert once(body) == outside
+
+
+def test_added_file_types(backend):
+    for kind in "text/x-one", "text/x-two":
+        mimetypes.add_type(kind, ".parloop")
+        assert once(lambda: mimetypes.guess_type("a.parloop")[0]) == kind
+
+
+def test_all_workers_agree_on_the_hash_of_a_string(backend, script):
+    source = """
+        import os, time
+        from parloop import times
+        hashes = dict(times(2).chunksize(1).dopar(lambda: time.sleep(0.3) or (os.getpid(), hash("a"))))
+        print(len(hashes), len(set(hashes.values())))
+    """
+    assert script(source, backend=backend.name, env={"PYTHONHASHSEED": "random"}) == "2 1"
+
+
+def test_context_variables(backend, module):
+    own = ContextVar("own")
+    helper = module(
+        "user_context",
+        "from contextvars import ContextVar\ndigits = ContextVar('digits', default=2)\n"
+        "def third(): return round(1 / 3, digits.get())",
+    )
+
+    def body():
+        return own.get("unset"), helper.third()
+
+    def with_values():
+        own.set(None)
+        helper.digits.set(4)
+        return once(body)
+
+    assert copy_context().run(with_values) == (None, 0.3333)
+    assert once(body) == ("unset", 0.33)
+
+
+def test_thread_local_data(backend, module):
+    class Options(threading.local):
+        def __init__(self, unit):
+            self.unit = unit
+
+    own = Options("kg")
+    helper = module(
+        "user_local",
+        "import threading\nstate = threading.local()\ndef f(): return getattr(state, 'n', 1)",
+    )
+    assert once(lambda: (own.unit, helper.f())) == ("kg", 1)
+    own.unit, helper.state.n = "g", 2
+    assert once(lambda: (own.unit, helper.f())) == ("g", 2)
+
+
+def test_a_generator_in_thread_local_data_or_a_context_variable(backend):
+    def draws(run):
+        local, variable = threading.local(), ContextVar("generator")
+        local.generator = np.random.default_rng(1)
+        variable.set(np.random.default_rng(2))
+        return run(lambda: (local.generator.random(), variable.get().random()))
+
+    found = draws(times(6).chunksize(1).dopar)
+    assert found == draws(times(6).do)
+    assert len(set(np.ravel(found))) == 12
 
 
 @pytest.mark.parametrize(

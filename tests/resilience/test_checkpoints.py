@@ -6,9 +6,12 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -340,3 +343,32 @@ def test_an_outer_buffer_that_is_refilled_counts_by_its_contents(tmp_path):
 
     assert run([10, 20]) == [[10, 11], [20, 21]]
     assert run([10, 30]) == [[10, 11], [30, 31]]
+
+
+@pytest.mark.parametrize("holder", [threading.local, partial(ContextVar, "scale")])
+def test_a_change_in_thread_state_is_a_change_in_captured_data(tmp_path, holder):
+    state = holder()
+    change = getattr(state, "set", partial(setattr, state, "scale"))
+    loop = foreach(x=range(3)).checkpoint(tmp_path / "c")
+
+    def body(x):
+        return x * (state.get() if isinstance(state, ContextVar) else state.scale), time.time()
+
+    change(2)
+    assert loop.dopar(body) == loop.dopar(body)
+    change(3)
+    with pytest.raises(CheckpointError, match="context variable or thread-local data has changed"):
+        loop.dopar(body)
+
+
+def test_thread_state_that_the_body_sets_does_not_outdate_a_checkpoint(tmp_path):
+    cache, current = threading.local(), ContextVar("current")
+
+    def body(x):
+        current.set(x)
+        if not hasattr(cache, "table"):
+            cache.table = [1, 2, 3]
+        return cache.table[x], time.time()
+
+    loop = foreach(x=range(3)).checkpoint(tmp_path / "c")
+    assert loop.do(body) == loop.do(body)
