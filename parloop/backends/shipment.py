@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Iterator
 from itertools import islice
+from operator import getitem
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from parloop.core.values import ATOMS, DICTS, brief, is_instance, name_range
 from parloop.transport.capture import Variable
 from parloop.transport.channel import EMPTY
 from parloop.transport.compaction import compact
-from parloop.transport.definitions import is_mirrored
+from parloop.transport.definitions import Lazy, is_mirrored
 from parloop.transport.instances import members_of
 from parloop.transport.ledger import Ledger
 from parloop.transport.modules import is_importable, is_users_module, module_of
@@ -78,7 +79,9 @@ class Shipment:
         ]
         job = job._replace(globals=quoted + job.globals) if quoted else job
         tables = self._work.tables if self._has_tables else ()
-        fields = (job.as_tuple(), tables, self._generators)
+        fields: Any = (job.as_tuple(), tables, self._generators)
+        if subclasses := self._work.capture.subclasses:  # first, so that they keep their order
+            fields = Lazy(getitem, (subclasses, fields), 1)
         try:
             parcel = pack(fields, self.ledger, To.EVERY_WORKER, self._in_one_piece)
         except Exception:

@@ -66,6 +66,7 @@ class Capture:
         self.names: set[str] = set()
         self.draws_globally = False  # it names a function of `random` or `np.random`
         self.quoted: list[tuple[FunctionType, str]] = []  # globals that only strings refer to
+        self.subclasses: list[type] = []  # of the user's classes, if code asks for them
         self._quoted_names: dict[str, None] = {}
         self._seen: dict[int, Any] = {}
         self._budget = _DATA_BUDGET
@@ -76,6 +77,8 @@ class Capture:
         for value in bystanders:
             self._add(Reach("an input", _NEVER), value)
         self._search()
+        if "__subclasses__" in self.names:
+            self._add_subclasses()
         if self._quoted_names:
             self._add_quoted_globals()
 
@@ -115,6 +118,14 @@ class Capture:
         for name in attributes:
             found = vars(found).get(name) if isinstance(found, ModuleType) else None
         self.draws_globally |= global_generator_module(getattr(found, "__self__", None)) is not None
+
+    def _add_subclasses(self) -> None:
+        for cls in self.identities:  # which grows
+            direct: list[type] = type.__subclasses__(cls) if isinstance(cls, type) else []
+            self.subclasses += direct
+            for subclass in direct:
+                self._add(Reach(subclass.__name__), subclass)
+            self._search()
 
     def _add_quoted_globals(self) -> None:
         homes = {id(function.__globals__): function for _, function in self.functions}

@@ -4,11 +4,9 @@ A lasting worker imports its libraries afresh, and comparing them with the calle
 long. So the user's source says where to look, and the caller's memory says what is there.
 """
 
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from types import ModuleType
 from typing import Any, Final, NamedTuple
 
@@ -18,7 +16,7 @@ from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_module
 
 _ASSIGNMENT: Final = r"(?m)(?:^|[;:])[ \t]*((?:\w+\.)+\w+)[ \t]*[-+*/|]?=(?!=)"
-_SETATTR: Final = r"""setattr\(\s*([\w.]+),\s*["'](\w+)["']"""
+_BY_NAME: Final = r"""(?:setattr|patch|patch\.object)\(\s*(?:([\w.]+),\s*)?["']([\w.]+)["']"""
 _ACCESSOR: Final = r"""register_(dataframe|series|index)_accessor\(\s*["'](\w+)["']"""
 _PANDAS_CLASSES: Final = {"dataframe": "DataFrame", "series": "Series", "index": "Index"}
 # They hold what ties a process to its console or its caller, of which a worker has its own.
@@ -40,7 +38,7 @@ def attribute_of(owner: Any, name: str) -> Any:
 
 
 class _Scan(NamedTuple):
-    spec: object  # reloading a module gives it a new one
+    path: object  # a module that runs again gets a new one, even if it is equal
     targets: list[Chain]
 
 
@@ -50,7 +48,7 @@ class Sources:
     def __init__(self) -> None:
         self._imported: tuple[int, str] | None = None
         self._libraries: set[str] = set()
-        self._scans: dict[str, _Scan] = {}
+        self._scans = {"__main__": _Scan(None, [])}
         self._cells_read = 0
         self._typed = set(_targets_in("\n".join(sys.orig_argv)))  # as by `python -c`
 
@@ -67,7 +65,7 @@ class Sources:
         self._note_imports()
         for name, scan in list(self._scans.items()):
             namespace = getattr(sys.modules.get(name), "__dict__", {})
-            if namespace.get("__spec__") is not scan.spec:
+            if namespace.get("__file__") is not scan.path:
                 scan = self._scans[name] = _scan(namespace)
             if scan.targets:
                 yield namespace, scan.targets
@@ -76,14 +74,14 @@ class Sources:
             is_reset = len(cells) < self._cells_read
             new, self._cells_read = cells[0 if is_reset else self._cells_read :], len(cells)
             self._typed = self._typed.union(_targets_in("\n".join(map(str, new))))
-        yield main, (*self._typed, *_targets_in_file(main))
+        yield main, self._typed
 
     def _note_imports(self) -> None:
         imported = len(sys.modules), next(reversed(sys.modules))
         if imported != self._imported:
             self._imported = imported
             for name, module in sys.modules.copy().items():
-                if name in self._libraries or name in self._scans or name == "__main__":
+                if name in self._libraries or name in self._scans:
                     continue
                 if type(module) is ModuleType and is_users_module(name):
                     self._scans[name] = _scan(vars(module))
@@ -92,33 +90,25 @@ class Sources:
 
 
 def _scan(namespace: dict[str, Any]) -> _Scan:
-    """Most assignments are to `self` and other local variables, and can be forgotten."""
-    targets = _targets_in_file(namespace)
-    kept = [target for target in targets if target[0] in namespace or target[0] in sys.modules]
-    return _Scan(namespace.get("__spec__"), kept)
-
-
-def _targets_in_file(namespace: dict[str, Any]) -> list[Chain]:
+    path = namespace.get("__file__")
     try:
-        path = namespace["__file__"]
-        return _read_targets(path, os.stat(path).st_mtime_ns)
-    except KeyError, OSError, TypeError:
-        return []
-
-
-@lru_cache(maxsize=8)
-def _read_targets(path: str, version: int) -> list[Chain]:
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        return _targets_in(file.read())
+        with open(str(path), encoding="utf-8-sig", errors="replace") as file:
+            targets = _targets_in(file.read())
+    except OSError:
+        targets = []
+    if namespace.get("__name__") != "__main__":  # which is still running, and may import more
+        # Most are of `self` and other local variables.
+        targets = [chain for chain in targets if chain[0] in namespace or chain[0] in sys.modules]
+    return _Scan(path, targets)
 
 
 def _targets_in(source: str) -> list[Chain]:
     """Parsing would take fifty times as long. A false match only sends what is there anyway."""
-    found = re.findall(_ASSIGNMENT, source)
-    found += map(".".join, re.findall(_SETATTR, source))
+    found: list[str] = re.findall(_ASSIGNMENT, source)
+    found += [".".join(filter(None, parts)) for parts in re.findall(_BY_NAME, source)]
     accessors = re.findall(_ACCESSOR, source)
     found += [f"pandas.{_PANDAS_CLASSES[kind]}.{name}" for kind, name in accessors]
-    return [tuple(target.split(".")) for target in dict.fromkeys(found)]
+    return [tuple(target.split(".")) for target in dict.fromkeys(found) if "." in target]
 
 
 def _follow(value: Any, path: list[str]) -> tuple[Place, Any] | None:

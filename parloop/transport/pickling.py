@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from itertools import groupby
+from struct import Struct
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
 
@@ -254,6 +255,7 @@ _REDUCERS: Final[dict[type, _Reducer]] = {
     CACHED_FUNCTION: _Pickler.reduce_cached,
     CellType: lambda _, cell: definitions.reduce_cell(cell),
     MethodType: lambda _, method: (_bind_method, (method.__func__, method.__self__)),
+    Struct: lambda _, layout: (Struct, (layout.format,)),
     GROUP_OF_GROUPBY: lambda _, group: (iter, (list(group),)),
     functools.partialmethod: lambda _, m: (_partial_method, (m.func, m.args, m.keywords)),
     # These three hold locks or weak references, and are common in classes and dispatchers.

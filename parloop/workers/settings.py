@@ -99,11 +99,13 @@ def _apply_filters(module: Any, filters: list[Any]) -> None:
 def _read_levels(logging: Any) -> Any:
     loggers = list(logging.root.manager.loggerDict.items())
     levels = {name: logger.level for name, logger in loggers if getattr(logger, "level", 0)}
-    return logging.root.level, logging.root.manager.disable, levels
+    return logging.root.level, logging.root.manager.disable, levels, logging.getLevelNamesMapping()
 
 
 def _apply_levels(logging: Any, value: Any) -> None:
-    root_level, disabled, levels = value
+    root_level, disabled, levels, names = value
+    for name in names.keys() - logging.getLevelNamesMapping().keys():
+        logging.addLevelName(names[name], name)
     for name in _read_levels(logging)[2].keys() | levels.keys():
         logging.getLogger(name).setLevel(levels.get(name, 0))
     logging.root.setLevel(root_level)

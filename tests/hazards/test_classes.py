@@ -6,6 +6,7 @@ import datetime
 import enum
 import functools
 import shutil
+import struct
 import types
 import typing
 import weakref
@@ -391,3 +392,27 @@ def test_a_subclass_that_the_body_defines_still_meets_its_hook():
 
 def test_ordinary_classes_keep_pickles_own_faster_way():
     assert not any(map(reducer_of, [Point, Row, Loose, Animal, dict, OrderedDict]))
+
+
+def test_subclasses_that_no_code_names(backend):
+    class Shape:
+        @classmethod
+        def kinds(cls):
+            return [(kind.__name__, kind.kinds()) for kind in cls.__subclasses__()]
+
+    class Polygon(Shape):
+        pass
+
+    class Circle(Shape):
+        pass
+
+    class Square(Polygon):
+        pass
+
+    found = foreach([0]).dopar(lambda _: (Circle.__name__, Shape.kinds(), Polygon.__subclasses__()))
+    assert found == [("Circle", [("Polygon", [("Square", [])]), ("Circle", [])], [Square])]
+
+
+def test_a_compiled_struct(backend):
+    layout = struct.Struct("<h")
+    assert foreach([1, 2]).dopar(layout.pack) == [b"\1\0", b"\2\0"]

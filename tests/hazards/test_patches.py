@@ -46,6 +46,13 @@ def run(script):
     ("patch", "body", "before", "after"),
     [
         ("lib.LIMIT = 5", "lib.use(x)", 2, 10),
+        ("from unittest.mock import patch\npatch('lib.LIMIT', 3).start()", "lib.use(x)", 2, 6),
+        (
+            "from unittest import mock\nmock.patch.object(lib, 'LIMIT', 3).start()",
+            "lib.use(x)",
+            2,
+            6,
+        ),
         ("lib.LIMIT += 2", "lib.use(x)", 2, 6),
         ("if True: a = 1; lib.options.depth = 3", "lib.use(x)", 2, 6),
         ("setattr(lib, 'LIMIT', 4)", "lib.use(x)", 2, 8),

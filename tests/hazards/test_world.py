@@ -4,6 +4,7 @@ import calendar
 import csv
 import decimal
 import importlib
+import logging
 import mimetypes
 import os
 import socket
@@ -195,6 +196,11 @@ def test_libraries_settings_are_in_force(backend, setting, body):
     with setting():
         assert once(body) == body() != outside
     assert once(body) == outside
+
+
+def test_added_names_of_logging_levels(backend):
+    logging.addLevelName(23, "NOTED")
+    assert once(lambda: logging.getLevelName(23)) == "NOTED"
 
 
 def test_added_file_types(backend):
