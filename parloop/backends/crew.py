@@ -174,9 +174,9 @@ class CrewSession(LocalSession):
             self._crew.settings[worker] = self._settings
             link.channel.post(server.SETTINGS, Parcel(pickle.dumps(self._settings)))
         self._crew.post_exports(worker, link)
-        link.channel.post(server.JOB, self._job, self.size, self.work.job.displays)
         if self._patches:
             link.channel.post(server.PATCHES, self._patches)
+        link.channel.post(server.JOB, self._job, self.size, self.work.job.displays)
 
     def explain_failed_start(self) -> str:
         """A worker's first words go to the terminal, if there is one. Have them said again."""

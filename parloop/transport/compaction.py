@@ -33,7 +33,7 @@ def compact(values: Any) -> Any:
         return Lazy(list, Lazy(map, decode, compact(list(map(encode, values)))))
     is_long_integer = type(first) is int and abs(first) >= 2**31  # pickle is quick with the others
     is_record = _is_named_tuple(first)
-    if not (is_long_integer or is_record) and type(first) not in (str, tuple):
+    if not (is_long_integer or is_record) and type(first) not in (str, tuple, complex):
         return values
     types = set(map(type, values))
     if is_record and len(types) == 1:

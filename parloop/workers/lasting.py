@@ -23,7 +23,6 @@ from parloop.transport.shared import Segment
 from parloop.transport.sockets import wait_for
 from parloop.workers import identity, lifeline, settings
 from parloop.workers.loader import Loader
-from parloop.workers.patcher import Patcher
 from parloop.workers.random_streams import reseed_globals
 from parloop.workers.server import JOB, PATCHES, SETTINGS, STORE, Server
 
@@ -70,7 +69,6 @@ class _LastingServer(Server):
         self._early = early
         self._store: dict[str, object] = {}
         self._loader = Loader()
-        self._patcher = Patcher()
         self._job_bytes = 0
         self._awake_until = 0.0
         self._modules: set[str] = set(sys.modules)
@@ -99,8 +97,7 @@ class _LastingServer(Server):
         elif message.type == JOB:
             self._load_job(message)
         elif message.type == PATCHES:
-            if not self._has_failed:
-                self._patcher.begin(pickle.loads(message.parcel.data), self.ledger)
+            self._loader.take_patches(message.parcel)
         else:
             super().handle(message)
 
@@ -139,7 +136,7 @@ class _LastingServer(Server):
         try:
             super().end_loop()
         finally:
-            self._patcher.undo()
+            self._loader.patcher.undo()
             self.ledger.mirrors.remove()
             if len(sys.modules) != len(self._modules):
                 self._forget_users_modules()

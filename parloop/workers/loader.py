@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
+from parloop.transport.patches import Place
 from parloop.transport.pickling import unpack
 from parloop.workers import identity
 from parloop.workers.job import Job
+from parloop.workers.patcher import Patcher
 from parloop.workers.settings import Settings
 
 
@@ -26,6 +28,8 @@ class Loaded(NamedTuple):
 class Loader:
     def __init__(self) -> None:
         self.settings = Settings()
+        self.patcher = Patcher()
+        self._patches: dict[Place, bytes] = {}  # for the next job
         self._is_settled = False  # no code of the user's has run since the settings were applied
         self._expected: bytes | None = None  # the pickle of a job that is likely to come again
         self._spare: Loaded | None = None  # a fresh copy of that job
@@ -34,6 +38,9 @@ class Loader:
         self.settings.wanted = pickle.loads(parcel.data)
         self._is_settled, self._spare = False, None
         importlib.invalidate_caches()
+
+    def take_patches(self, parcel: Parcel) -> None:
+        self._patches = pickle.loads(parcel.data)
 
     def load_export(self, store: dict[str, Any], parcel: Parcel) -> None:
         self._is_settled = False
@@ -45,9 +52,12 @@ class Loader:
         was_settled = self._is_settled
         self._is_settled, self._expected, self._spare = False, None, None
         ledger = spare.ledger if spare else Ledger(is_forked=False)
+        patches, self._patches = self._patches, {}
         try:
             ledger.mirrors.install()
+            self.patcher.begin(patches, ledger)
             loaded = spare or _load(parcel, ledger)
+            self.patcher.complete()
             if not was_settled or self.settings.has_seen_import:
                 self.settings.apply_after_loading()
         except BaseException:

@@ -30,40 +30,60 @@ class Patcher:
         # What `cluster.call` or a body has assigned here stays until the caller's value changes.
         self._overridden: dict[Place, bytes] = {}
         self._ledger: Ledger | None = None
+        self._only_adds = False
         ImportHook(self._waiting.__contains__, self._apply)
 
     def begin(self, patches: dict[Place, bytes], ledger: Ledger) -> None:
-        self._ledger = ledger
+        """Before the job loads, only additions are made: its libraries may need `np.int = int`.
+
+        The rest wait, as the job may name what they replace, or define what they refer to.
+        """
+        self._ledger, self._only_adds = ledger, True
         for place, pickled in patches.items():
             if self._overridden.get(place) != pickled:
                 self._overridden.pop(place, None)
                 self._waiting.setdefault(place.module, {})[place] = pickled
-        for module in [module for module in self._waiting if module in sys.modules]:
-            self._apply(module)
+        self._apply_to_imported()
+
+    def complete(self) -> None:
+        self._only_adds = False
+        self._apply_to_imported()
 
     def undo(self) -> None:
         self._waiting.clear()
         self._ledger = None
         while self._applied:
             place, pickled, owner, before, after = self._applied.pop()
-            if attribute_of(owner, place.path[-1]) is not after:
+            name = place.path[-1]
+            if attribute_of(owner, name) is not after:
                 self._overridden[place] = pickled
             elif before is MISSING:
-                delattr(owner, place.path[-1])
-            else:
-                setattr(owner, place.path[-1], before)
+                delattr(owner, name)
+            elif before is not after:
+                setattr(owner, name, before)
+
+    def _apply_to_imported(self) -> None:
+        for module in [module for module in self._waiting if module in sys.modules]:
+            self._apply(module)
 
     def _apply(self, module: str) -> None:
         for place, pickled in self._waiting.pop(module, {}).items():
-            *way, name = place.path
             try:
-                assert self._ledger
-                value = unpack(Parcel(pickled), self._ledger)
-                owner = reduce(getattr, way, sys.modules[module])
-                if (before := attribute_of(owner, name)) is not value:
-                    setattr(owner, name, value)
+                is_done = self._assign(place, pickled)
             except Exception as error:
-                warn(f"A worker cannot assign `{place}` as you have: {error!r}. Do it in .setup.")
-            else:
-                after = attribute_of(owner, name)
-                self._applied.append(_Applied(place, pickled, owner, before, after))
+                if is_done := not self._only_adds:
+                    warn(f"A worker cannot assign `{place}`: {error!r}. Do that in .setup.")
+            if not is_done:
+                self._waiting.setdefault(module, {})[place] = pickled
+
+    def _assign(self, place: Place, pickled: bytes) -> bool:
+        assert self._ledger
+        *way, name = place.path
+        owner = reduce(getattr, way, sys.modules[place.module])
+        before = attribute_of(owner, name)
+        if self._only_adds and before is not MISSING:
+            return False
+        if (value := unpack(Parcel(pickled), self._ledger)) is not before:
+            setattr(owner, name, value)
+        self._applied.append(_Applied(place, pickled, owner, before, attribute_of(owner, name)))
+        return True

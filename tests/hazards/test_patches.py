@@ -114,6 +114,22 @@ def test_a_library_is_patched_when_a_body_imports_it_and_not_before(run):
     assert run(source) == "[False, False]"
 
 
+def test_an_old_library_that_needs_shims_to_be_imported(backend, run, script):
+    old = "import lib\nfrom collections import Sized\nSIZE = lib.OLD\ndef f(x): return SIZE"
+    (script.folder / "site-packages" / "old.py").write_text(old)
+    source = """
+        import collections.abc, lib
+        collections.Sized = collections.abc.Sized
+        lib.OLD = 4
+        import old
+        class Mine: pass
+        lib.Mine = Mine
+        check(lambda x: (old.f(x), lib.Mine is Mine), (4, True))
+    """
+    run(source, backend.name)
+    assert not script.errors
+
+
 def test_what_each_worker_was_told_to_assign_stays(run):
     source = """
         import lib
