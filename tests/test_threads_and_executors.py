@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextvars import ContextVar
 
 import numpy as np
 import pytest
@@ -103,3 +104,13 @@ def test_threads_may_each_keep_a_generator_beside_the_callers():
 
     draw()
     assert len(set(times(20).dopar(draw, backend="threads", workers=2))) == 20
+
+
+def test_an_engines_workers_have_the_callers_thread_state_in_every_chunk():
+    variable, local = ContextVar("scale"), threading.local()
+    variable.set(2)
+    local.offset = 1
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        loop = foreach(range(6)).chunksize(1)
+        found = loop.dopar(lambda x: x * variable.get() + local.offset, backend=pool)
+    assert found == [1, 3, 5, 7, 9, 11]

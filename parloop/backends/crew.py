@@ -20,7 +20,7 @@ from parloop.backends.quiet_loky import import_loky
 from parloop.backends.shipment import Shipment
 from parloop.core.garbage import Living
 from parloop.transport.parcel import Parcel
-from parloop.transport.patches import Sources
+from parloop.transport.patches import Place, Sources
 from parloop.transport.shared import Segment
 from parloop.workers import server
 from parloop.workers.native_threads import capping_variables
@@ -40,7 +40,17 @@ class Crew:
         self.settings: list[Snapshot | None] = [None] * size  # the last that each was sent
         self.exports: dict[str, Parcel] = {}
         self._exported: list[dict[str, Parcel]] = [{} for _ in range(size)]
+        self._own_names: set[str] = set()
         _crews.add(self)
+
+    def choose_patches(self, patches: dict[Place, bytes], stored: set[str]) -> dict[Place, bytes]:
+        """`cluster.call` may configure a library before the caller has imported it.
+
+        A worker has then seen no earlier value, and would take the default for a change.
+        """
+        if stored:
+            self._own_names |= stored - {place.path[-1] for place in patches}
+        return {at: value for at, value in patches.items() if at.path[-1] not in self._own_names}
 
     def post_exports(self, worker: int, link: Link) -> None:
         exported = self._exported[worker]
@@ -158,9 +168,11 @@ class CrewSession(LocalSession):
     def __init__(self, work: Work, workers: int, lease: Callable[[], Lease]) -> None:
         shipment = Shipment(work)
         self._job = shipment.pack_job()  # first, so that no worker starts for a body that fails
-        self._patches = shipment.pack_patches(_sources.patches())
+        patches = shipment.pack_patches(_sources.patches())
         self._settings = take_snapshot()
+        stored = work.capture.stored_names() if work.is_pinned else set()
         self._crew, self._give_back = lease()
+        self._patches = self._crew.choose_patches(patches, stored)
         super().__init__(work, shipment, self._crew.links, self._crew.boards[:workers])
         if work.job.is_quick and self.links[0]:  # it loads while its chunk is being cut
             self.enlist(0)
@@ -175,7 +187,7 @@ class CrewSession(LocalSession):
             link.channel.post(server.SETTINGS, Parcel(pickle.dumps(self._settings)))
         self._crew.post_exports(worker, link)
         if self._patches:
-            link.channel.post(server.PATCHES, self._patches)
+            link.channel.post(server.PATCHES, Parcel(pickle.dumps(self._patches)))
         link.channel.post(server.JOB, self._job, self.size, self.work.job.displays)
 
     def explain_failed_start(self) -> str:

@@ -1,6 +1,5 @@
 """Packing a loop's body and inputs for workers, and naming whatever cannot be packed."""
 
-import pickle
 from collections.abc import Iterator
 from itertools import islice
 from operator import getitem
@@ -98,7 +97,7 @@ class Shipment:
         return parcel
 
     @interruptible
-    def pack_patches(self, patches: dict[Any, Any]) -> Parcel | None:
+    def pack_patches(self, patches: dict[Any, Any]) -> dict[Any, bytes]:
         """After the job. Each is apart, as loading it may need a library that the body does not."""
         pickles = {}
         for place, value in patches.items():
@@ -110,7 +109,7 @@ class Shipment:
                         f"Workers do not get what you have assigned to `{place}`: {error}. "
                         "Make that assignment in .setup."
                     )
-        return Parcel(pickle.dumps(pickles)) if pickles else None
+        return pickles
 
     @interruptible
     def pack_chunk(self, chunk: Chunk) -> Parcel:

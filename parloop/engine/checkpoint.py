@@ -19,7 +19,6 @@ from parloop.transport.capture import Capture
 from parloop.transport.contents import in_this_thread
 from parloop.transport.definitions import ForeignCode
 from parloop.transport.digest import Digest, of_variable
-from parloop.transport.effects import effects
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack, unpack
@@ -208,9 +207,7 @@ def _context_of(states: list[Any], capture: Capture) -> str:
     """It is apart from the version, which must stay what it is in checkpoints that lack it."""
     if not states:
         return ""
-    stores = [path for _, own in capture.functions for path in effects(own.__code__).stores]
-    # What the body itself puts there is a cache.
-    filled = {step for path in stores for step in path.steps}
+    filled = capture.stored_names()  # what the body itself puts there is a cache
     values = [
         {name: value for name, value in in_this_thread(state).items() if name not in filled}
         for state in states

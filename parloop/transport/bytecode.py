@@ -28,6 +28,7 @@ class Mentions(NamedTuple):
     strings: tuple[str, ...]
     imports: tuple[tuple[str, int], ...]  # module, and the number of leading dots
     assigns_outside: bool  # to a global, or to an attribute, or to a variable of a closure
+    stored: frozenset[str]  # the attributes that it assigns
 
 
 def instructions(code: CodeType) -> list[dis.Instruction]:
@@ -73,7 +74,9 @@ def mentions(code: CodeType) -> Mentions:
         or (step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars)
         for step in steps
     )
+    stored = frozenset(step.argval for step in steps if step.opname == "STORE_ATTR")
     for inner in map(mentions, inner_code(code)):
+        stored |= inner.stored
         assigns_outside |= inner.assigns_outside
         for ours, theirs in (global_chains, inner.globals), (free_chains, inner.free):
             for name, found in theirs.items():
@@ -88,6 +91,7 @@ def mentions(code: CodeType) -> Mentions:
         tuple(strings),
         tuple(imports),
         assigns_outside,
+        stored,
     )
 
 

@@ -87,6 +87,10 @@ class Capture:
             self._add(Reach(label), generator)
         self._search()
 
+    def stored_names(self) -> set[str]:
+        """The attributes that code assigns, on whatever object."""
+        return {name for _, own in self.functions for name in mentions(own.__code__).stored}
+
     def is_used(self, reach: Reach) -> bool:
         return all(name in self.names or name.startswith("__") for name in reach.through)
 

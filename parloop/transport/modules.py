@@ -138,8 +138,8 @@ class Mirrors:
             self._displaced.setdefault(name, sys.modules.get(name))
             sys.modules[name] = module
 
-    def remove(self) -> None:
-        while self._tokens:
+    def remove(self, keeps_variables: bool = False) -> None:
+        while self._tokens and not keeps_variables:
             token = self._tokens.pop()
             token.var.reset(token)
         while self._displaced:

@@ -37,7 +37,7 @@ def update_store(store: dict[str, Any], export: Parcel) -> None:
     try:
         name, *value = unpack(export, ledger)
     finally:
-        ledger.mirrors.remove()
+        ledger.mirrors.remove(keeps_variables=True)
     store.pop(name, None)
     store.update(zip([name], value))
 

@@ -372,6 +372,24 @@ def local_instances(_):
     return Level.LOW, pair, array
 
 
+def hooked_instance(_):
+    """A second sample holds this, which has no code of its own either."""
+
+    class Writer(Plugin, order=1):
+        title = "stored"
+        shout = functools.partialmethod(str.upper)
+
+    return Writer()
+
+
+def test_a_stored_checkpoint_with_a_hooked_class_still_opens(tmp_path):
+    sample = Path(__file__).parent.parent / "data" / "format-1-hooks.checkpoint"
+    loop = foreach([0]).checkpoint(shutil.copy(sample, tmp_path), version="sample")
+    (writer,) = loop.do(lambda _: pytest.fail("ran again"))
+    assert isinstance(writer, Plugin)
+    assert (writer.title, type(writer).shout("a")) == ("stored", "A")
+
+
 def test_a_stored_checkpoint_with_local_classes_still_opens(tmp_path):
     sample = Path(__file__).parent.parent / "data" / "format-1-classes.checkpoint"
     loop = foreach([0]).checkpoint(shutil.copy(sample, tmp_path), version="sample")

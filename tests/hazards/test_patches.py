@@ -144,6 +144,19 @@ def test_what_each_worker_was_told_to_assign_stays(run):
     assert run(source) == "[10, 10] [10, 10]"
 
 
+def test_workers_may_configure_a_library_before_the_caller_has_it(run):
+    source = """
+        def configure():
+            import lib
+            lib.LIMIT = 5
+        with make_cluster(2) as cluster, register_backend(cluster):
+            cluster.call(configure)
+            import lib
+            print(foreach([1, 1]).chunksize(1).dopar(lib.use))
+    """
+    assert run(source) == "[10, 10]"
+
+
 def test_a_value_that_cannot_be_sent_is_named_if_the_body_needs_it(run, script):
     source = """
         import lib, threading

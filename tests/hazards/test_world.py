@@ -23,7 +23,7 @@ import pandas as pd
 import pytest
 import sklearn
 
-from parloop import foreach, times
+from parloop import foreach, make_cluster, times, worker
 
 
 @pytest.fixture
@@ -237,6 +237,14 @@ def test_context_variables(backend, module):
 
     assert copy_context().run(with_values) == (None, 0.3333)
     assert once(body) == ("unset", 0.33)
+
+
+def test_a_context_variable_in_an_export():
+    variable = ContextVar("exported")
+    variable.set(3)
+    with make_cluster(1) as cluster:
+        cluster.export(read=lambda: variable.get())
+        assert cluster.call(lambda: worker().store["read"]()) == [3]
 
 
 def test_thread_local_data(backend, module):
