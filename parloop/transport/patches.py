@@ -4,9 +4,11 @@ A lasting worker imports its libraries afresh, and comparing them with the calle
 long. So the user's source says where to look, and the caller's memory says what is there.
 """
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from types import ModuleType
 from typing import Any, Final, NamedTuple
 
@@ -56,8 +58,8 @@ class Sources:
         found: dict[Place, Any] = {}
         for namespace, targets in self._targets():
             for root, *path in targets:
-                owner = namespace.get(root) or sys.modules.get(root)
-                if isinstance(owner, ModuleType | type) and (patch := _follow(owner, path)):
+                owner = namespace.get(root, sys.modules.get(root))  # it may be imported locally
+                if issubclass(type(owner), (ModuleType, type)) and (patch := _follow(owner, path)):
                     found[patch[0]] = patch[1]
         return found
 
@@ -66,7 +68,8 @@ class Sources:
         for name, scan in list(self._scans.items()):
             namespace = getattr(sys.modules.get(name), "__dict__", {})
             if namespace.get("__file__") is not scan.path:
-                scan = self._scans[name] = _scan(namespace)
+                # What an earlier run of it has assigned is still there.
+                scan = self._scans[name] = _scan(namespace, scan.targets)
             if scan.targets:
                 yield namespace, scan.targets
         main = getattr(sys.modules.get("__main__"), "__dict__", {})
@@ -89,21 +92,20 @@ class Sources:
                     self._libraries.add(name)
 
 
-def _scan(namespace: dict[str, Any]) -> _Scan:
+def _scan(namespace: dict[str, Any], earlier: Iterable[Chain] = ()) -> _Scan:
     path = namespace.get("__file__")
-    try:
-        with open(str(path), encoding="utf-8-sig", errors="replace") as file:
+    targets = []
+    if type(path) is str and os.path.isfile(path):  # a script may have come through a pipe
+        with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
             targets = _targets_in(file.read())
-    except OSError:
-        targets = []
     if namespace.get("__name__") != "__main__":  # which is still running, and may import more
         # Most are of `self` and other local variables.
         targets = [chain for chain in targets if chain[0] in namespace or chain[0] in sys.modules]
-    return _Scan(path, targets)
+    return _Scan(path, list(dict.fromkeys((*earlier, *targets))))
 
 
 def _targets_in(source: str) -> list[Chain]:
-    """Parsing would take fifty times as long. A false match only sends what is there anyway."""
+    """Parsing would be much slower, and a false match only sends what is there anyway."""
     found: list[str] = re.findall(_ASSIGNMENT, source)
     found += [".".join(filter(None, parts)) for parts in re.findall(_BY_NAME, source)]
     accessors = re.findall(_ACCESSOR, source)

@@ -21,7 +21,7 @@ from parloop.transport.ledger import Ledger
 from parloop.transport.modules import is_users_module
 from parloop.transport.shared import Segment
 from parloop.transport.sockets import wait_for
-from parloop.workers import identity, lifeline, settings
+from parloop.workers import identity, lifeline, setting_table
 from parloop.workers.loader import Loader
 from parloop.workers.random_streams import reseed_globals
 from parloop.workers.server import JOB, PATCHES, SETTINGS, STORE, Server
@@ -48,7 +48,7 @@ def main(connection: socket.socket) -> None:
     lifeline.watch(None if memory_name else welcome.files[1].descriptor)
     allow_children()
     protect_imports()
-    settings.overriding_variables.update(variables)
+    setting_table.overriding_variables.update(variables)
     own_board = board.nth(memory, index)
     server = _LastingServer(channel, own_board, index, messages[1:])
     if hasattr(signal, "pthread_sigmask"):

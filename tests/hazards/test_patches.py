@@ -95,8 +95,7 @@ def test_a_helper_module_that_configures_a_library(backend, run, script):
         check(helper.use, 10)
         pathlib.Path("helper.py").write_text("import lib as other; other.options.depth = 3")
         importlib.reload(helper)
-        helper.lib.LIMIT = 1
-        check(helper.use, 6)
+        check(helper.use, 30)
     """
     run(source, backend.name)
 
@@ -187,6 +186,20 @@ def test_a_pandas_accessor_and_method(backend, run):
         check(lambda x: pd.Series([x, 5]).span(), 4)
     """
     run(source, backend.name)
+
+
+def test_assignments_to_the_users_own_data_are_not_touched(run):
+    source = """
+        import pandas as pd
+        class Touchy:
+            def __getattribute__(self, name): raise AssertionError(name)
+        frame, touchy = pd.DataFrame({"a": [1, 2]}), Touchy()
+        frame.columns = ["b"]
+        frame.index.name = "n"
+        touchy.size = 1
+        check(abs, 1)
+    """
+    run(source)
 
 
 def test_code_on_the_command_line(script):
