@@ -172,7 +172,8 @@ class CrewSession(LocalSession):
         self._settings = take_snapshot()
         stored = work.capture.stored_names() if work.is_pinned else set()
         self._crew, self._give_back = lease()
-        self._patches = self._crew.choose_patches(patches, stored)
+        chosen = self._crew.choose_patches(patches, stored)
+        self._patches = Parcel(pickle.dumps(chosen)) if chosen else None
         super().__init__(work, shipment, self._crew.links, self._crew.boards[:workers])
         if work.job.is_quick and self.links[0]:  # it loads while its chunk is being cut
             self.enlist(0)
@@ -187,7 +188,7 @@ class CrewSession(LocalSession):
             link.channel.post(server.SETTINGS, Parcel(pickle.dumps(self._settings)))
         self._crew.post_exports(worker, link)
         if self._patches:
-            link.channel.post(server.PATCHES, Parcel(pickle.dumps(self._patches)))
+            link.channel.post(server.PATCHES, self._patches)
         link.channel.post(server.JOB, self._job, self.size, self.work.job.displays)
 
     def explain_failed_start(self) -> str:

@@ -36,6 +36,7 @@ from parloop.transport.recurring import LARGE_ARRAY
 from parloop.transport.shared import mapping_under
 
 _SHORT: Final = 8  # so few parts are quicker to visit than to check all at once
+_UNCHECKED_INSTANCES: Final = 8
 
 _Method = Callable[["Copier", Any], Any]
 
@@ -108,7 +109,7 @@ class Copier:
                 set_members(twin := object.__new__(type(value)), members)
                 yield twin
             else:
-                yield from map(self._item, chain([value], islice(values, _SHORT)))
+                yield from map(self._item, chain([value], islice(values, _UNCHECKED_INSTANCES)))
 
     def _item(self, value: Any) -> Any:
         self._items += 1

@@ -191,7 +191,7 @@ class _Pickler(pickle.Pickler):
         return reduce_exception(error, self.can_travel)
 
     def can_travel(self, value: Any) -> bool:
-        if type(value) in ATOMS or (type(value) is tuple and ATOMS.issuperset(map(type, value))):
+        if type(value) in ATOMS:
             return True
         if id(value) in _being_tried:
             return True  # it leads back to the exception that holds it

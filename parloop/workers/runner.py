@@ -149,7 +149,7 @@ class Runner:
         return seconds
 
     def _run_rows(self, rows: Iterable[Any], is_watched: bool) -> BaseException | None:
-        """Goes on after each failure that the loop does. Gives any other."""
+        """Goes on past the failures that the loop tolerates, and gives the first that it cannot."""
         call, width, results = self._call, self._job.binding.width, self._results
         while True:
             start = self._running
