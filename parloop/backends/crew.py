@@ -20,7 +20,8 @@ from parloop.backends.quiet_loky import import_loky
 from parloop.backends.shipment import Shipment
 from parloop.core.garbage import Living
 from parloop.transport.parcel import Parcel
-from parloop.transport.patches import Place, Sources
+from parloop.transport.patches import Patch, Sources
+from parloop.transport.places import Place
 from parloop.transport.shared import Segment
 from parloop.workers import server
 from parloop.workers.native_threads import capping_variables
@@ -40,17 +41,22 @@ class Crew:
         self.settings: list[Snapshot | None] = [None] * size  # the last that each was sent
         self.exports: dict[str, Parcel] = {}
         self._exported: list[dict[str, Parcel]] = [{} for _ in range(size)]
-        self._own_names: set[str] = set()
+        self._configured: set[str] = set()
+        self._defaults: dict[Place, bytes] = {}
         _crews.add(self)
 
-    def choose_patches(self, patches: dict[Place, bytes], stored: set[str]) -> dict[Place, bytes]:
+    def choose_patches(self, patches: dict[Place, Patch], work: Work) -> dict[Place, bytes]:
         """`cluster.call` may configure a library before the caller has imported it.
 
-        A worker has then seen no earlier value, and would take the default for a change.
+        The first value that the caller then has is the library's default, and no change.
         """
-        if stored:
-            self._own_names |= stored - {place.path[-1] for place in patches}
-        return {at: value for at, value in patches.items() if at.path[-1] not in self._own_names}
+        if work.is_pinned:
+            causes = _sources.causes(work.capture.names, work.capture.stored_names())
+            self._configured |= causes - {patch.cause for patch in patches.values()}
+        for place, (pickled, cause) in patches.items():
+            if cause in self._configured and self._defaults.setdefault(place, pickled) != pickled:
+                self._defaults[place] = b""
+        return {at: value for at, (value, _) in patches.items() if self._defaults.get(at) != value}
 
     def post_exports(self, worker: int, link: Link) -> None:
         exported = self._exported[worker]
@@ -154,6 +160,8 @@ def _start_without_ctrl_c(start: Callable[[], None]) -> None:
 @cache
 def _stop_crews_at_exit() -> None:
     """Registered after multiprocessing's own handler, which waits for children, to run first."""
+    import multiprocessing.util  # noqa: F401  # it registers that, which would also kill them
+
     atexit.register(_stop_crews)
 
 
@@ -168,11 +176,10 @@ class CrewSession(LocalSession):
     def __init__(self, work: Work, workers: int, lease: Callable[[], Lease]) -> None:
         shipment = Shipment(work)
         self._job = shipment.pack_job()  # first, so that no worker starts for a body that fails
-        patches = shipment.pack_patches(_sources.patches())
+        patches = shipment.pack_patches(_sources.patches(work.capture.names))
         self._settings = take_snapshot()
-        stored = work.capture.stored_names() if work.is_pinned else set()
         self._crew, self._give_back = lease()
-        chosen = self._crew.choose_patches(patches, stored)
+        chosen = self._crew.choose_patches(patches, work)
         self._patches = Parcel(pickle.dumps(chosen)) if chosen else None
         super().__init__(work, shipment, self._crew.links, self._crew.boards[:workers])
         if work.job.is_quick and self.links[0]:  # it loads while its chunk is being cut

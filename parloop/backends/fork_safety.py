@@ -46,6 +46,8 @@ def doubts_before_fork() -> str | None:
     for thread in threading.enumerate():
         if thread is not current and not _is_harmless(thread):
             return f"the thread {thread.name!r} is running, and may hold a lock"
+    if _has_numba_on_openmp():
+        return "Numba has run parallel code on GNU OpenMP, and would end a forked worker"
     if _known_native_thread and _thread_name(_known_native_thread[0]) == _known_native_thread[1]:
         return _blame(_known_native_thread[1])
     return None
@@ -64,11 +66,24 @@ def doubts_after_fork() -> str | None:
             and (name := _thread_name(task)) is not None
             and not name.startswith(_HARMLESS_NATIVE_THREADS)
         ]
-        if not strangers:
+        if len(strangers) == _numexpr_threads() or not strangers:
             return None
         time.sleep(pause)
     _known_native_thread = strangers[0]
     return _blame(strangers[0][1])
+
+
+def _has_numba_on_openmp() -> bool:
+    try:
+        return "numba" in sys.modules and sys.modules["numba"].threading_layer() == "omp"
+    except ValueError, AttributeError:  # nothing parallel has run, or it is still being imported
+        return False
+
+
+def _numexpr_threads() -> int:
+    """pandas imports it wherever it is installed. It starts its threads anew after a fork."""
+    count = getattr(sys.modules.get("numexpr"), "get_num_threads", int)()
+    return count if count > 1 else 0
 
 
 def _tasks() -> set[str]:

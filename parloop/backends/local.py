@@ -14,8 +14,8 @@ from parloop.core.board import ABORT, ATTEMPT, OVER, POSITION, REACHED, RECALL, 
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import STARTING, Chunk, Event, Fatal, Lost, Output, Report
 from parloop.transport.channel import Message
-from parloop.transport.pickling import unpack
 from parloop.transport.sockets import wait_for
+from parloop.transport.unpacking import unpack
 from parloop.workers import server
 
 _GRACE_SECONDS: Final = 0.6  # for `finally` blocks, within the second that Ctrl-C may take
@@ -187,7 +187,7 @@ class LocalSession(Session):
         except Exception as error:
             error.add_note("Raised while reading a worker's output or error.")
             return Fatal(error)
-        return Output(*content) if kind == server.OUTPUT else Fatal(content)
+        return Output(*content) if kind == server.OUTPUT else self.shipment.fatal(content)
 
     def _lose(self, worker: int) -> Lost:
         link = self._link(worker)

@@ -1,26 +1,23 @@
-"""Packing a loop's body and inputs for workers, and naming whatever cannot be packed."""
+"""Packing a loop's body and inputs for workers."""
 
-from collections.abc import Iterator
-from itertools import islice
-from operator import getitem
-from types import FunctionType
 from typing import Any, NamedTuple
 
 from parloop.backends.contract import Work
-from parloop.core.errors import TransferError, warn
+from parloop.backends.culprits import Culprits
+from parloop.core.errors import LOADING_NOTE, TransferError, warn
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk, Event, Fatal, Report
-from parloop.core.values import ATOMS, DICTS, brief, is_instance, name_range
-from parloop.transport.capture import Variable
+from parloop.core.values import ATOMS, brief, name_range
 from parloop.transport.channel import EMPTY
 from parloop.transport.compaction import compact
-from parloop.transport.definitions import Lazy, is_mirrored
-from parloop.transport.instances import members_of
-from parloop.transport.ledger import Ledger
-from parloop.transport.modules import is_importable, is_users_module, module_of
+from parloop.transport.definitions import Lazy, after
+from parloop.transport.ledger import Ledger, add_to_scope
 from parloop.transport.parcel import CAN_PASS_FILES, MOST_FILES, Parcel
-from parloop.transport.pickling import To, pack, pickling_error, unpack
+from parloop.transport.patches import Patch
+from parloop.transport.pickling import To, pack
+from parloop.transport.places import Place
 from parloop.transport.recurring import Recurring
+from parloop.transport.unpacking import unpack
 
 
 class _Packed(NamedTuple):
@@ -37,7 +34,8 @@ class Shipment:
     def __init__(self, work: Work, is_forked: bool = False, is_remote: bool = False) -> None:
         self._work = work
         self._in_one_piece = is_remote
-        self.ledger = Ledger(is_forked, is_remote)
+        self.ledger = Ledger(is_forked, is_remote, work.capture.home())
+        self._culprits = Culprits(work, self.ledger)
         if CAN_PASS_FILES and work.has_steady_inputs:
             self.ledger.recurring = Recurring()
         self._has_tables = is_forked or {range}.issuperset(map(type, work.tables))
@@ -74,21 +72,26 @@ class Shipment:
         quoted = [
             (function, name, function.__globals__[name])
             for function, name in self._work.capture.quoted
-            if not self._problem(function.__globals__[name])  # the string may mean a column
+            if not self._culprits.problem(
+                function.__globals__[name]
+            )  # the string may mean a column
         ]
         job = job._replace(globals=quoted + job.globals) if quoted else job
         tables = self._work.tables if self._has_tables else ()
         fields: Any = (job.as_tuple(), tables, self._generators)
+        if quoted:
+            fields = after(Lazy(add_to_scope, {name: value for _, name, value in quoted}), fields)
         if subclasses := self._work.capture.subclasses:  # first, so that they keep their order
-            fields = Lazy(getitem, (subclasses, fields), 1)
+            fields = after(subclasses, fields)
+        self._culprits.excuse_what_would_not_load()
         try:
             parcel = pack(fields, self.ledger, To.EVERY_WORKER, self._in_one_piece)
         except Exception:
-            self._excuse_or_blame_variables()
+            self._culprits.excuse_helpers_variables()
             try:
                 parcel = pack(fields, self.ledger, To.EVERY_WORKER, self._in_one_piece)
             except Exception as error:
-                raise self._blame("the body", job.body, error) from error
+                raise self._culprits.blame_for_packing(error) from error
         if len(parcel.files) > MOST_FILES:
             raise TransferError(
                 f"The body uses more than {MOST_FILES - 1} shared arrays. Stack them into one."
@@ -97,19 +100,21 @@ class Shipment:
         return parcel
 
     @interruptible
-    def pack_patches(self, patches: dict[Any, Any]) -> dict[Any, bytes]:
+    def pack_patches(self, patches: dict[Place, Patch]) -> dict[Place, Patch]:
         """After the job. Each is apart, as loading it may need a library that the body does not."""
-        pickles = {}
-        for place, value in patches.items():
+        pickles, failed = {}, set()
+        for place, (value, cause) in patches.items():
             try:
-                pickles[place] = pack(value, self.ledger, To.WORKER, in_one_piece=True).data
+                pickled = pack(value, self.ledger, To.WORKER, in_one_piece=True).data
+                pickles[place] = Patch(pickled, cause)
             except Exception as error:
+                failed |= {cause} - {place.path[-1]}  # half of a setter's work is worse than none
                 if place.path[-1] in self._work.capture.names and not self._work.job.setup:
                     warn(
                         f"Workers do not get what you have assigned to `{place}`: {error}. "
                         "Make that assignment in .setup."
                     )
-        return pickles
+        return {place: patch for place, patch in pickles.items() if patch.cause not in failed}
 
     @interruptible
     def pack_chunk(self, chunk: Chunk) -> Parcel:
@@ -124,13 +129,18 @@ class Shipment:
         except Exception as error:
             for name, column in zip(self._work.names, columns):
                 for index, value in enumerate(column, chunk.start):
-                    if problem := self._problem(value):
+                    if problem := self._culprits.problem(value):
                         raise TransferError(
                             f"`{name}` cannot be sent to a worker for iteration {index}, where it "
                             f"is {brief(value)}: {problem}. Loop over plain data, such as paths "
                             "for open files, and build the object in the body."
                         ) from error
             raise
+
+    def fatal(self, error: BaseException) -> Fatal:
+        """For an error of a worker's that is no iteration's."""
+        has_not_loaded = LOADING_NOTE in getattr(error, "__notes__", ())
+        return Fatal((has_not_loaded and self._culprits.blame_for_loading(error)) or error)
 
     def unpack_report(
         self, worker: int, start: int, stop: int, parcel: Parcel, packing: float = 0.0
@@ -146,57 +156,3 @@ class Shipment:
             failure.__cause__ = error
             return Fatal(failure)
         return Report(worker, stop, pieces, last, seconds, packing, parcel.size, loading)
-
-    def _problem(self, value: Any) -> Exception | None:
-        return pickling_error(value, self.ledger, To.WORKER)
-
-    def _excuse_or_blame_variables(self) -> None:
-        """A helper module can make its own lock or connection. Anything else is an error."""
-        variables = list(self._variables())
-        job = self._work.job
-        variables += [Variable(name, value, None) for _, name, value in job.globals]
-        culprits = [(found, error) for found in variables if (error := self._problem(found.value))]
-        home = getattr(job.body, "__globals__", None)
-        for found, _ in culprits:
-            namespace = found.namespace or {}
-            is_helper = module_of(namespace) not in (None, "__main__") and "__file__" in namespace
-            if is_helper and (namespace is not home or is_importable(job.body)):
-                self.ledger.unsendable_globals.add((id(namespace), found.name))
-        for found, _ in culprits:
-            is_excused = (id(found.namespace), found.name) in self.ledger.unsendable_globals
-            if not is_excused and (error := self._problem(found.value)):
-                raise self._blame(found.name, found.value, error) from error
-
-    def _variables(self) -> Iterator[Variable]:
-        """Those that hold data. A function or module fails only by way of one of these."""
-        for found in reversed(self._work.capture.variables):
-            if not isinstance(found.value, FunctionType) and not is_mirrored(found.value):
-                yield found
-
-    def _blame(self, label: str, value: Any, error: Exception) -> TransferError:
-        name = label if label.isidentifier() else "value"
-        seen = set()
-        while id(value) not in seen:
-            seen.add(id(value))
-            for suffix, part in _parts(value):
-                if id(part) not in seen and self._problem(part):
-                    label, value = label + suffix, part
-                    break
-        if is_instance(value, "numpy", "ndarray") and not value.dtype.hasobject:
-            return TransferError(f"`{label}` cannot be sent to the workers: {error}.")
-        return TransferError(
-            f"`{label}` cannot be sent to the workers: {error}. Create it inside the body, or once "
-            f"per worker with .setup({name}=lambda: ...) and a parameter `{name}` on the body."
-        )
-
-
-def _parts(value: Any) -> list[tuple[str, Any]]:
-    if isinstance(value, DICTS):
-        return [(f"[{brief(key)}]", item) for key, item in islice(value.items(), 1000)]
-    if isinstance(value, list | tuple):
-        return [(f"[{index}]", item) for index, item in enumerate(value[:1000])]
-    if hasattr(value, "__func__"):
-        return [(".__self__", value.__self__)]
-    is_users = is_users_module(type(value).__module__) or isinstance(value, type)
-    members = members_of(value).items() if is_users else ()
-    return [(f".{name}", part) for name, part in members if not name.startswith("__")]

@@ -4,8 +4,9 @@ import os
 import sys
 import warnings
 from types import FrameType, TracebackType
-from typing import Any
+from typing import Any, Final
 
+LOADING_NOTE: Final = "Raised while a worker was loading the body and what it captures."
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 

@@ -21,13 +21,19 @@ from parloop.transport.definitions import ForeignCode
 from parloop.transport.digest import Digest, of_variable
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
-from parloop.transport.pickling import To, pack, unpack
+from parloop.transport.pickling import To, pack
+from parloop.transport.unpacking import unpack
 from parloop.transport.writes import Writes
 from parloop.workers.job import Job
 
 _COMMIT_SECONDS: Final = 0.4
 _COMMIT_BYTES: Final = 32 << 20
 _PARTS: Final = ("code or captured data", "seed or captured random generator")
+# They are apart from the version, which must stay what it is in checkpoints that lack them.
+_EXTRAS: Final = {
+    "context": "a context variable or thread-local data",
+    "tables": "a variable that is named in SQL",
+}
 
 Stamps = dict[Any, list[float]]  # each file's size and time of change
 
@@ -40,7 +46,7 @@ class Checkpoint:
         self._outer_width = len(plan.names) - len(plan.levels[-1].sources)
         self.forget_outer_values()
         self._draws = job.streams is not None
-        self._ledger = Ledger(is_forked=True)
+        self._ledger = Ledger(is_forked=True, scope=capture.home())
         self._ledger.note_inherited(capture.identities)
         self._seen: Counter[bytes] = Counter()
         self._awaited: dict[int, tuple[bytes, str]] = {}
@@ -49,9 +55,9 @@ class Checkpoint:
         self._outdated: set[bytes] = set()  # keys whose stored results are being made anew
         self._committed_at = time.monotonic()
         self._pid = os.getpid()
-        found = _fingerprint(job, capture) if version is None else (version, "", [])
-        version, context, paths = found
-        self._about = {"version": json.dumps(version)} | ({"context": context} if context else {})
+        found = _fingerprint(job, capture) if version is None else (version, {}, [])
+        version, extras, paths = found
+        self._about = {"version": json.dumps(version)} | {k: v for k, v in extras.items() if v}
         self._captured_files = _stamps(name for name in paths if os.path.abspath(str(name)) != path)
         self._store = Store(path)
         try:
@@ -129,8 +135,8 @@ class Checkpoint:
                 change = " and ".join(f"the {part} has changed" for part, a, b in pairs if a != b)
             else:
                 change = f"it was written with version={stored!r}"
-        elif len({about.get("context"), self._about.get("context")} - {None}) > 1:
-            change = "a context variable or thread-local data has changed"
+        elif rows := [k for k in _EXTRAS if len({about.get(k), self._about.get(k)} - {None}) > 1]:
+            change = f"{_EXTRAS[rows[0]]} has changed"
         elif edited := [k for k, v in self._captured_files.items() if files.get(str(k), v) != v]:
             change = f"the file {edited[0]} has changed"
         else:
@@ -182,7 +188,7 @@ class Checkpoint:
         return key + b"n" + self._seen[key].to_bytes(6), paths
 
 
-def _fingerprint(job: Job, capture: Capture) -> tuple[str, str, list[str]]:
+def _fingerprint(job: Job, capture: Capture) -> tuple[str, dict[str, str], list[str]]:
     """It leaves out the caches that the body fills and the lists that it only appends to."""
     writes = Writes(job.body, capture).found
     is_read = {write.label for write in writes if write.kind not in ("cache", "output")}
@@ -192,6 +198,7 @@ def _fingerprint(job: Job, capture: Capture) -> tuple[str, str, list[str]]:
         frozenset(write.label.rpartition(".")[2] for write in unread if write.kind == "cache"),
     )
     quoted = {name: function.__globals__[name] for function, name in capture.quoted}
+    tables = [(name, quoted.pop(name)) for name in sorted(capture.sql_tables & quoted.keys())]
     exports = {name: value for _, name, value in job.globals}
     code = digest.of(
         (job.body, job.setup, exports, sorted(quoted.items(), key=lambda item: item[0]))
@@ -200,11 +207,14 @@ def _fingerprint(job: Job, capture: Capture) -> tuple[str, str, list[str]]:
     if job.streams:
         streams = (job.streams.seed, [key for _, key in job.streams.captured])
     version = f"auto:{code.hex()[:20]}:{Digest().of(streams).hex()[:12]}"
-    return version, _context_of(digest.thread_state, capture), digest.paths
+    extras = {
+        "context": _context_of(digest.thread_state, capture),
+        "tables": Digest().of(tables).hex() if tables else "",
+    }
+    return version, extras, digest.paths
 
 
 def _context_of(states: list[Any], capture: Capture) -> str:
-    """It is apart from the version, which must stay what it is in checkpoints that lack it."""
     if not states:
         return ""
     filled = capture.stored_names()  # what the body itself puts there is a cache

@@ -17,6 +17,7 @@ from parloop.engine.progress import Progress
 from parloop.engine.reach import capture_of, first_inputs, generators_in_use
 from parloop.engine.record import Run
 from parloop.engine.replay import replay
+from parloop.transport.bytecode import mentions
 from parloop.transport.capture import Capture
 from parloop.transport.refusals import check_captures
 from parloop.transport.sealing import seal_of
@@ -90,6 +91,7 @@ class State:
             keeps_state=keeps_state,
             detacher=detacher,
             displays="IPython" in sys.modules and _may_display(self.capture),
+            may_keep_files=not self._seal and _may_write_files(self.capture),
             is_sealed=self._seal is not None,
             is_quick=self.history.was_quick,
         )
@@ -166,6 +168,11 @@ def _is_only_none(piece: Piece) -> bool:
 def _exports(plan: Plan, capture: Capture) -> list[tuple[Any, str, Any]]:
     """They go to the module of the first of the user's functions: the body, or what it wraps."""
     return [(home, *item) for _, home in capture.functions[:1] for item in plan.exports.items()]
+
+
+def _may_write_files(capture: Capture) -> bool:
+    texts = (text for _, own in capture.functions for text in mentions(own.__code__).strings)
+    return "open" in capture.names and any(text.strip("bt+") in ("w", "a", "x") for text in texts)
 
 
 def _may_display(capture: Capture) -> bool:

@@ -15,6 +15,7 @@ _BEFORE_RESUME: Final = bytes(
     for name in ("MAKE_CELL", "COPY_FREE_VARS", "EXTENDED_ARG", "RETURN_GENERATOR", "POP_TOP")
 )
 _MARSHALLED_HEADER_BYTES: Final = 26
+_LONGEST_QUOTE: Final = 10_000
 
 Chain = tuple[str, ...]  # config.paths.root is ("config", "paths", "root")
 
@@ -97,8 +98,15 @@ def mentions(code: CodeType) -> Mentions:
 
 def quoted_names(text: str, is_code: bool = False) -> list[str]:
     """The variables that a query ("x > @cutoff") or a formula ("y ~ np.log(x)") may refer to."""
-    if len(text) > 10_000:
+    if len(text) > _LONGEST_QUOTE:
         return []
     if is_code or "~" in text:
         return re.findall(r"[^\W\d]\w*", text)
     return re.findall(r"@([^\W\d]\w*)", text) if "@" in text else []
+
+
+def sql_tables(text: str) -> list[str]:
+    """The names after FROM and JOIN, and the others in such a list: "from a x, b y"."""
+    table = r'"?\w+"?(?:\s+(?:as\s+)?\w+)?'
+    lists = re.findall(rf'(?i)\b(?:from|join)\s+((?:{table}\s*,\s*)*"?\w+)', text[:_LONGEST_QUOTE])
+    return [name for found in lists for name in re.findall(r'(?:^|,)\s*"?(\w+)', found)]

@@ -12,7 +12,7 @@ from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleT
 from typing import Any, Final, NamedTuple
 
 from parloop.core.values import ATOMS, DICTS, SENTINELS, brief, is_instance, library_of
-from parloop.transport.bytecode import Chain, mentions, quoted_names
+from parloop.transport.bytecode import Chain, mentions, quoted_names, sql_tables
 from parloop.transport.contents import (
     CONTAINERS,
     ITEMS_PER_CONTAINER,
@@ -24,13 +24,14 @@ from parloop.transport.definitions import imported_modules, is_mirrored, used_gl
 from parloop.transport.generators import generators_in, global_generator_module, is_generator
 from parloop.transport.instances import members_of
 from parloop.transport.lazy_imports import LAZY_IMPORT, resolve, resolve_all
-from parloop.transport.modules import is_users_module, is_users_namespace
+from parloop.transport.modules import is_users_module, is_users_namespace, module_of
 
 # Code is followed to its end, but data is only sampled, nearest first, so that size costs nothing.
 _DATA_BUDGET: Final = 1500
 _DEPTH_IN_LIBRARY_OBJECTS: Final = 5
 MOST_GENERATORS: Final = 1024
 
+_RUNS_SQL: Final = ("sql", "query", "execute", "sqldf")
 _NEVER: Final = ("",)  # an attribute that no code mentions
 
 
@@ -66,6 +67,7 @@ class Capture:
         self.names: set[str] = set()
         self.draws_globally = False  # it names a function of `random` or `np.random`
         self.quoted: list[tuple[FunctionType, str]] = []  # globals that only strings refer to
+        self.sql_tables: set[str] = set()  # those of them that only SQL does
         self.subclasses: list[type] = []  # of the user's classes, if code asks for them
         self._quoted_names: dict[str, None] = {}
         self._seen: dict[int, Any] = {}
@@ -79,6 +81,8 @@ class Capture:
         self._search()
         if "__subclasses__" in self.names:
             self._add_subclasses()
+        if not self.names.isdisjoint(_RUNS_SQL):
+            self._add_sql_tables()
         if self._quoted_names:
             self._add_quoted_globals()
 
@@ -86,6 +90,11 @@ class Capture:
         for generator in generators:
             self._add(Reach(label), generator)
         self._search()
+
+    def home(self) -> dict[str, Any] | None:
+        """The globals that a formula is likeliest to mean."""
+        functions = [own for own, _ in self.quoted] + [own for _, own in self.functions]
+        return next((f.__globals__ for f in functions if module_of(f.__globals__)), None)
 
     def stored_names(self) -> set[str]:
         """The attributes that code assigns, on whatever object."""
@@ -115,8 +124,12 @@ class Capture:
             if namespace is None and attributes[0] in vars(value):
                 inner = resolve(vars(value), attributes[0])
                 self._add_variable(reach, attributes[0], inner, vars(value), attributes[1:])
-        elif attributes[:1] != ("name",):  # an open file's name is harmless
+        elif attributes[:1] != ("name",):
             self._add(Reach(name, reach.through), value)
+        elif not _has_plain_name(value):
+            # A library's object may stand for an open file, whose name is harmless.
+            is_users = is_users_module(type(value).__module__)
+            self._add(Reach(name, reach.through if is_users else _NEVER), value)
 
     def _visit_random_function(self, found: Any, attributes: Chain) -> None:
         for name in attributes:
@@ -130,6 +143,15 @@ class Capture:
             for subclass in direct:
                 self._add(Reach(subclass.__name__), subclass)
             self._search()
+
+    def _add_sql_tables(self) -> None:
+        """DuckDB and pandasql look for a table among the variables of the code that calls them."""
+        if not sys.modules.keys().isdisjoint(("duckdb", "pandasql")):
+            texts = [text for _, own in self.functions for text in mentions(own.__code__).strings]
+            texts += [found.value for found in self.variables if type(found.value) is str]
+            tables = [name for text in texts for name in sql_tables(text)]
+            self.sql_tables = set(tables) - self._quoted_names.keys()
+            self._quoted_names.update(dict.fromkeys(tables))
 
     def _add_quoted_globals(self) -> None:
         homes = {id(function.__globals__): function for _, function in self.functions}
@@ -291,6 +313,13 @@ def _handle_kind(value: Any, library_depth: int) -> str | None:
         return None if is_users_module(cls.__module__) else "a database connection"
     is_iterator = hasattr(cls, "__next__") and cls is not repeat
     return "an iterator" if is_iterator else None
+
+
+def _has_plain_name(value: Any) -> bool:
+    """Whether `value.name` is mere data, and no method or property that may reach further."""
+    owners = (members_of(value), *map(vars, type(value).__mro__))
+    name = next((owner["name"] for owner in owners if "name" in owner), value)
+    return type(name) in ATOMS or issubclass(type(value), io.IOBase)
 
 
 def _is_console(stream: Any) -> bool:

@@ -7,17 +7,25 @@ share their globals with a mirrored module, and on the way back bind to the call
 import functools
 import marshal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
+from operator import getitem
 from types import CellType, FunctionType, ModuleType
 from typing import Any, Final
 
+from parloop.core.values import library_of
 from parloop.transport.bytecode import Chain, looks_native, mentions
 from parloop.transport.lazy_imports import LAZY_IMPORT, resolve_chain
 from parloop.transport.ledger import Ledger, callers_classes, loading
-from parloop.transport.modules import identity_of, is_users_module, is_users_namespace, module_of
-from parloop.transport.skeletons import skeleton_of
-from parloop.transport.type_hints import evaluated
+from parloop.transport.modules import (
+    identity_of,
+    is_helper_namespace,
+    is_users_module,
+    is_users_namespace,
+    module_of,
+)
+from parloop.transport.skeletons import has_compiled_fields, skeleton_of
+from parloop.transport.type_hints import evaluated, quoted_types
 
 Reduction = tuple[Any, ...]
 Namespace = dict[str, Any]
@@ -40,6 +48,11 @@ class Lazy:
 
     def __reduce__(self) -> Reduction:
         return self._call
+
+
+def after(first: Any, value: Any) -> Lazy:
+    """Pickles as the value, with something to be loaded before it."""
+    return Lazy(getitem, (first, value), 1)
 
 
 def used_globals(function: FunctionType) -> Iterator[tuple[Namespace, str, Chain]]:
@@ -141,6 +154,26 @@ class Definitions:
         assignments = [found for name in names for found in self._assignment(namespace, name)]
         return *self._mirror(namespace).__reduce__(), assignments, None, None, _assign
 
+    def unsendable_class(self, cls: type) -> Reduction | None:
+        """How a worker gets a class that it cannot be sent, if this is one."""
+        namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+        is_excused = (id(namespace), cls.__qualname__) in self._ledger.unsendable_globals
+        if not (is_excused or has_compiled_fields(cls)):
+            return None
+        if is_helper_namespace(namespace) and namespace.get(cls.__qualname__) is cls:
+            return _from_source, (identity_of(namespace), cls.__qualname__)
+        raise TypeError(f"{library_of(type(cls))} makes its fields in compiled code")
+
+    def hinted(self, cls: type, can_travel: Callable[[Any], bool]) -> list[Any]:
+        """The types that a class's annotations quote, which pydantic and the like will look up."""
+        namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+        return [
+            assignment
+            for name in quoted_types(cls, namespace)
+            if is_users_namespace(namespace) and can_travel(namespace[name])
+            for assignment in self._assignment(namespace, name)
+        ]
+
     def _mirror(self, namespace: Namespace) -> Lazy:
         if id(namespace) not in self._mirrors:
             is_module = self._with_globals and module_of(namespace) is not None
@@ -216,9 +249,12 @@ def _fill_cell(cell: CellType, state: tuple[Any]) -> None:
     (cell.cell_contents,) = state
 
 
-def reduce_class(cls: type, address: int | None) -> Reduction:
+def reduce_class(cls: type, address: int | None, assignments: list[Any]) -> Reduction:
     making, filling = skeleton_of(cls)
-    return *making, (*filling, cls.__qualname__, address), None, None, _fill_class
+    state: Any = (*filling, cls.__qualname__, address)
+    if assignments:
+        state = after(Lazy(_assign, None, assignments), state)
+    return *making, state, None, None, _fill_class
 
 
 def _fill_class(cls: type, state: tuple[Any, Any, str, int | None]) -> None:

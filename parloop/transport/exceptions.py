@@ -6,7 +6,7 @@ an ``__init__`` of their own, and gives up altogether over a single attribute su
 
 from collections.abc import Callable, Collection
 from functools import lru_cache
-from types import MemberDescriptorType
+from types import MemberDescriptorType, MethodDescriptorType
 from typing import Any, Final
 
 from parloop.core.values import ATOMS
@@ -32,6 +32,7 @@ def reduce_exception(error: BaseException, can_travel: Callable[[Any], bool]) ->
     cls: type = type(error)
     base, slots = _base_and_slots(cls)
     _, arguments, *state = base.__reduce__(error)
+    making = _own_way(error, base, can_travel) if _reduces_in_c(cls) else None
     attributes = dict(state[0] if state else {})
     for name in slots:
         # A built-in's slot reads as None while it is unset, and setting it would show in `str`.
@@ -44,13 +45,45 @@ def reduce_exception(error: BaseException, can_travel: Callable[[Any], bool]) ->
         attributes = dict(zip(attributes, _sendable(attributes.values(), can_travel)))
     if isinstance(error, BaseExceptionGroup):
         arguments = (error.message, list(error.exceptions))
-    else:
+    elif not making:
         attributes["args"] = _sendable(error.args, can_travel)
         arguments = _sendable(arguments, can_travel)
     if error.__cause__ is not None or error.__context__ is not None or error.__suppress_context__:
         attributes |= {name: getattr(error, name) for name in _CHAIN}
     state = [attributes, places_in(error.__traceback__)]
-    return _new_exception, (cls, base, arguments), state, None, None, _fill_exception
+    if Unsendable in map(type, attributes.values()):
+        state.append(_text_of(error))
+    return *(making or (_new_exception, (cls, base, arguments))), state, None, None, _fill_exception
+
+
+@lru_cache(maxsize=64)
+def _reduces_in_c(cls: type) -> bool:
+    """Such a class, as pydantic's ValidationError, has contents that are not attributes."""
+    method = cls.__reduce__
+    return type(method) is MethodDescriptorType and not _is_builtin_exception(method.__objclass__)
+
+
+def _own_way(error: BaseException, base: Any, can_travel: Callable[[Any], bool]) -> Any:
+    """If that fails too, its built-in ancestor stands in for it, with its text."""
+    cls: Any = type(error)
+    try:
+        base.__new__(cls)
+    except TypeError:
+        try:
+            create, arguments = making = cls.__reduce__(error)[:2]
+            if can_travel(making) and type(create(*arguments)) is cls:
+                return making
+        except Exception:
+            pass
+        return _new_exception, (base, base, (f"{cls.__name__}: {_text_of(error)}",))
+    return None
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return type(error).__name__
 
 
 def _sendable(values: Collection[Any], can_travel: Callable[[Any], bool]) -> tuple[Any, ...]:
@@ -91,10 +124,24 @@ def _new_exception(cls: Any, base: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 def _fill_exception(error: BaseException, state: list[Any]) -> None:
-    attributes, places = state
+    attributes, places, *texts = state
     for name, value in attributes.items():
         try:
             object.__setattr__(error, name, value)  # a frozen dataclass refuses setattr
         except AttributeError:
             vars(error)[name] = value
     error.with_traceback(traceback_of(places))
+    for text in texts:
+        try:
+            str(error)
+        except Exception:  # its `__str__` needs the attribute that stayed behind
+            cls: type = type(error)
+            object.__setattr__(error, "__class__", _with_fixed_text(cls))
+            vars(error)["_text"] = text
+
+
+@lru_cache(maxsize=64)
+def _with_fixed_text(cls: Any) -> type:
+    names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__slots__": ()}
+    made: type = type(cls)(cls.__name__, (cls,), names | {"__str__": lambda error: error._text})
+    return made

@@ -4,6 +4,7 @@ A class that came from the caller goes back as its address there. Sent by value,
 arrive as a stranger to `isinstance` or overwrite the caller's own.
 """
 
+import builtins
 import gc
 import threading
 import weakref
@@ -16,7 +17,9 @@ from parloop.transport.recurring import Recurring
 
 
 class Ledger:
-    def __init__(self, is_forked: bool, is_remote: bool = False) -> None:
+    def __init__(
+        self, is_forked: bool, is_remote: bool = False, scope: dict[str, Any] | None = None
+    ) -> None:
         self.is_forked = is_forked
         self.is_remote = is_remote  # the other end may be on another machine
         self.objects: dict[int, Any] = {}  # by their address in the caller
@@ -26,6 +29,8 @@ class Ledger:
         self.unsendable_globals: set[tuple[int, str]] = set()
         self.recurring: Recurring | None = None  # if inputs stay as they are, and files can travel
         self.mirrors = Mirrors()
+        # The variables that a formula sees as it is unpickled.
+        self.scope: dict[str, Any] = scope or {"__builtins__": builtins}
         self._new_classes: dict[type, bool] = {}
 
     def note(self, value: Any, address: int) -> None:
@@ -58,6 +63,10 @@ callers_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionar
 def known(address: int) -> Any:
     ledger = loading.ledger
     return ledger.objects[address] if address in ledger.objects else ledger.inputs[address]
+
+
+def add_to_scope(variables: dict[str, Any]) -> None:
+    loading.ledger.scope.update(variables)
 
 
 def noted(value: Any, address: int) -> Any:

@@ -80,6 +80,21 @@ def is_importable(definition: Any) -> bool:
     return found is definition
 
 
+@lru_cache(maxsize=512)
+def singletons_of(cls: type) -> dict[int, str]:
+    """By address, the name of each instance that an installed library offers at its top level."""
+    package = str(cls.__module__).partition(".")[0]
+    if not cls.__dictoffset__ or package in sys.stdlib_module_names or is_users_module(package):
+        return {}
+    offered = list(vars(sys.modules[package]).items())
+    return {id(value): name for name, value in offered if type(value) is cls}
+
+
+def is_helper_namespace(namespace: dict[str, Any]) -> bool:
+    """Whether a worker could run its file to get what cannot be sent."""
+    return module_of(namespace) not in (None, "__main__") and "__file__" in namespace
+
+
 def identity_of(namespace: dict[str, Any]) -> dict[str, Any]:
     identity: dict[str, Any] = {name: namespace[name] for name in _IDENTITY if name in namespace}
     if "__path__" in identity:

@@ -1,4 +1,4 @@
-"""Turning objects into parcels and back. What goes by value depends on where it is going."""
+"""Turning objects into parcels. What goes by value depends on where it is going."""
 
 import enum
 import functools
@@ -13,7 +13,6 @@ from struct import Struct
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
 
-from parloop.core.garbage import collector_paused
 from parloop.core.values import ATOMS, SENTINELS, library_of
 from parloop.transport import definitions, type_hints
 from parloop.transport.arrays import reduce_array, reduce_arrow, reduce_masked, reduce_to_parcel
@@ -24,11 +23,18 @@ from parloop.transport.indexes import reduce_labels, reduce_range, reduce_series
 from parloop.transport.instances import reducer_of
 from parloop.transport.lazy_imports import LAZY_IMPORT, reduce_lazy_import
 from parloop.transport.ledger import Ledger, callers_classes, inherited_class, known, loading, noted
-from parloop.transport.modules import is_importable, is_users_function, is_users_module
+from parloop.transport.modules import (
+    is_importable,
+    is_users_function,
+    is_users_module,
+    singletons_of,
+)
 from parloop.transport.parcel import CAN_PASS_FILES, LARGE_BUFFER, MOST_FILES, File, Parcel
 from parloop.transport.recurring import LARGE_ARRAY
 from parloop.transport.shared import mapping_under
 from parloop.transport.thread_state import reduce_local, reduce_variable
+from parloop.transport.unpacking import unpack
+from parloop.transport.wrappers import may_be_wrapper, reduce_wrapper
 
 GROUP_OF_GROUPBY: Final = type(next(groupby([0]))[1])
 CACHED_FUNCTION: Final = type(functools.cache(len))
@@ -40,6 +46,7 @@ class To(enum.Enum):
     WORKER = enum.auto()
     CALLER = enum.auto()
     DISK = enum.auto()
+    ITSELF = enum.auto()  # a trial, in which functions and classes stay as they are
 
 
 def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parcel:
@@ -71,23 +78,24 @@ def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parc
     return parcel
 
 
-def unpack(parcel: Parcel, ledger: Ledger, apart: bool = False) -> Any:
-    data, buffers = parcel.open(apart)
-    outer = loading.ledger, loading.files  # unpickling runs users' code, which may run a loop
-    loading.ledger, loading.files = ledger, parcel.files
-    try:
-        if len(data) < 4096:
-            return pickle.loads(data, buffers=buffers)
-        with collector_paused():
-            return pickle.loads(data, buffers=buffers)
-    finally:
-        loading.ledger, loading.files = outer
-
-
 def pickling_error(value: Any, ledger: Ledger, to: To) -> Exception | None:
     """Why this cannot be pickled, if it cannot. No large buffer is copied to find out."""
     try:
         _Pickler(ledger, to, lambda _: False).dump(value)
+    except Exception as error:
+        return error
+    return None
+
+
+def loading_error(value: Any, scope: dict[str, Any] | None = None) -> Exception | None:
+    """Why this, though it can be pickled, cannot be unpickled."""
+    ledger = Ledger(is_forked=True, scope=scope)
+    try:
+        parcel = pack(value, ledger, To.ITSELF, in_one_piece=True)
+    except Exception:
+        return None
+    try:
+        unpack(parcel, ledger)
     except Exception as error:
         return error
     return None
@@ -142,9 +150,15 @@ class _Pickler(pickle.Pickler):
     def reduce_function(self, function: FunctionType) -> Any:
         if function in definitions.REBUILDERS or self.goes_by_name(function):
             return NotImplemented
+        if self.to is To.ITSELF:
+            return self.reduce_to_itself(function)
         # Functions among the inputs are not entered: there may be no end to them.
         address = self.address_for(function) if self.to is To.EVERY_WORKER else None
         return self.definitions.function(function, address)
+
+    def reduce_to_itself(self, definition: Any) -> Any:
+        self.ledger.note(definition, id(definition))
+        return known, (id(definition),)
 
     def reduce_builtin(self, function: Any) -> Any:
         """A wrapper that has taken its place in the caller still needs the original."""
@@ -155,6 +169,10 @@ class _Pickler(pickle.Pickler):
     def reduce_class(self, cls: type) -> Any:
         if self.goes_by_name(cls):
             return NotImplemented
+        if self.to is To.ITSELF:
+            return self.reduce_to_itself(cls)
+        if self.mirrors_modules and (made_there := self.definitions.unsendable_class(cls)):
+            return made_there
         if not cls.__flags__ & _DEFINED_AT_RUN_TIME:
             import cloudpickle
 
@@ -165,7 +183,8 @@ class _Pickler(pickle.Pickler):
             return inherited_class, (callers_classes[cls], cls.__qualname__)
         if self.to is To.CALLER and self.ledger.is_forked and self.ledger.existed_at_fork(cls):
             return inherited_class, (id(cls), cls.__qualname__)
-        return definitions.reduce_class(cls, self.address_for(cls))
+        hints = self.definitions.hinted(cls, self.can_travel) if self.mirrors_modules else []
+        return definitions.reduce_class(cls, self.address_for(cls), hints)
 
     def reduce_sentinel(self, sentinel: Any) -> Any:
         cls: Any = type(sentinel)
@@ -186,6 +205,15 @@ class _Pickler(pickle.Pickler):
     def reduce_cached(self, function: Any) -> Any:
         by_name = hasattr(function, "__qualname__") and self.goes_by_name(function)
         return NotImplemented if by_name else definitions.reduce_cached(function)
+
+    def reduce_singleton(self, value: Any) -> Any:
+        """A copy would bring the user's settings along, but some do not load, as mpmath's `mp`."""
+        cls: type = type(value)
+        name = singletons_of(cls).get(id(value))
+        if name and self.mirrors_modules and loading_error(value):
+            return getattr, (sys.modules[library_of(cls)], name)
+        reduce = reducer_of(cls)
+        return reduce(value) if reduce else NotImplemented
 
     def reduce_exception(self, error: BaseException) -> Any:
         return reduce_exception(error, self.can_travel)
@@ -296,6 +324,10 @@ def _reducer_for(cls: type) -> _Reducer | None:
         return lambda _, data: reduce_arrow(data)
     if (library, name) in (("random", "Random"), ("numpy", "RandomState")):
         return _Pickler.reduce_generator
+    if may_be_wrapper(cls):
+        return lambda own, value: reduce_wrapper(value) if own.mirrors_modules else NotImplemented
+    if singletons_of(cls):  # type: ignore[arg-type]
+        return _Pickler.reduce_singleton
     if reduce := reducer_of(cls):  # type: ignore[arg-type]
         return lambda _, value: reduce(value)
     # Importing cloudpickle takes longer than a small loop, so it waits for a type that needs it.

@@ -20,6 +20,7 @@ _PROTOCOLS: Final[tuple[type, ...]] = (
     *(abc.Sequence, abc.MutableSequence, abc.Mapping, abc.MutableMapping, abc.Set, abc.MutableSet),
     *(numbers.Number, numbers.Complex, numbers.Real, numbers.Rational, numbers.Integral),
 )
+_IMMUTABLE: Final = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which only compiled classes have
 _hooks_suspended: Final = threading.RLock()
 
 _Call = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -33,7 +34,9 @@ def skeleton_of(cls: Any) -> tuple[_Call, _Call]:
     create, arguments, state, _, _, fill = _dynamic_class_reduce(cls)
     attributes, _ = state
     # cloudpickle leaves out what equals a base's, such as a counter at 0 that each class has.
-    attributes |= {k: v for k, v in vars(cls).items() if type(v) in ATOMS and not k.endswith("_")}
+    # Of special names, only flags: pydantic's metaclass will call the empty class complete.
+    own = [(name, value) for name, value in vars(cls).items() if type(value) in ATOMS]
+    attributes |= {k: v for k, v in own if not k.endswith("_") or type(v) is bool}
     making, filling = (create, arguments), (fill, state)
     if issubclass(cls, enum.Enum):
         making, filling = _with_members(cls, making, filling)
@@ -44,6 +47,13 @@ def skeleton_of(cls: Any) -> tuple[_Call, _Call]:
     if hooks := _users_hooks(cls):
         making = _without_hooks, (hooks, *making)
     return making, filling
+
+
+def has_compiled_fields(cls: type) -> bool:
+    """As those of msgspec and ctypes, which no empty class can be given later."""
+    metaclasses = [meta for meta in type(cls).__mro__ if meta not in (type, object)]
+    is_compiled = any(meta.__flags__ & _IMMUTABLE for meta in metaclasses)
+    return is_compiled and not vars(cls).keys().isdisjoint(("__slots__", "_fields_"))
 
 
 def _with_members(cls: Any, making: _Call, filling: _Call) -> tuple[_Call, _Call]:

@@ -3,8 +3,12 @@
 They may name what only a type checker imports, so one that cannot be evaluated goes without that.
 """
 
+import re
 from functools import partial
+from types import GenericAlias, ModuleType
 from typing import Any, Final, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
+
+from parloop.transport.modules import is_users_namespace
 
 _OPTIONS: Final = ("bound", "covariant", "contravariant", "infer_variance")
 
@@ -14,6 +18,21 @@ def evaluated(owner: Any, attribute: str, default: Any) -> Any:
         return getattr(owner, attribute)
     except Exception:
         return default
+
+
+def quoted_types(cls: type, namespace: dict[str, Any]) -> list[str]:
+    """The module's types and libraries that are named in annotations such as `list["Node"]`."""
+    hints = evaluated(cls, "__annotations__", {}).values()
+    texts = [repr(hint) for hint in hints if not isinstance(hint, type)]
+    words = [word for text in texts if "'" in text for word in re.findall(r"(?<![\w.])\w+", text)]
+    return [word for word in dict.fromkeys(words) if _is_hint(namespace.get(word))]
+
+
+def _is_hint(value: Any) -> bool:
+    cls: type = type(value)
+    if cls is ModuleType:
+        return not is_users_namespace(vars(value))
+    return issubclass(cls, type | GenericAlias) or cls.__module__ == "typing"
 
 
 def reduce_forward_reference(reference: Any) -> tuple[Any, ...]:

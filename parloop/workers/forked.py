@@ -15,7 +15,8 @@ from parloop.transport.capture import Variable
 from parloop.transport.channel import Channel
 from parloop.transport.ledger import Ledger
 from parloop.workers import identity, native_threads
-from parloop.workers.inheritance import disown_descriptors, disown_signals
+from parloop.workers.clean_up import CleanUp
+from parloop.workers.inheritance import disown_descriptors, disown_signals, disown_tqdm_lock
 from parloop.workers.job import Job
 from parloop.workers.random_streams import reseed_globals, rng
 from parloop.workers.server import Server
@@ -50,12 +51,15 @@ class Inheritance(NamedTuple):
             server.relay.take_over_display(start_shell=False)
             disown_descriptors(keep=(connection.fileno(),))
             disown_signals()
+            disown_tqdm_lock()
+            clean_up = CleanUp()
             for name, value in self.variables.items():
                 os.environ[name] = value
             native_threads.cap_after_fork(self.pools, self.thread_cap)
             reseed_globals(("numpy.random",))  # Python has seen to its own
             identity.become(identity.Worker(index, len(self.boards), {}))
             server.serve()
+            clean_up.run()
         except BaseException:
             sys.excepthook(*sys.exc_info())
             os._exit(1)

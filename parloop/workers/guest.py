@@ -14,12 +14,13 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, Final, NamedTuple
 
-from parloop.core.errors import BackendError
+from parloop.core.errors import LOADING_NOTE, BackendError
 from parloop.core.messages import Chunk, Piece
 from parloop.core.threads import start_thread
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
-from parloop.transport.pickling import To, pack, unpack
+from parloop.transport.pickling import To, pack
+from parloop.transport.unpacking import unpack
 from parloop.workers import identity
 from parloop.workers.job import Job
 from parloop.workers.random_streams import reseed_globals
@@ -133,7 +134,8 @@ class _Host:
         try:
             fields, tables, ledger.inputs = unpack(Parcel(data or b""), ledger)
         except Exception as error:
-            error.add_note(f"Raised while a worker on {socket.gethostname()} loaded the body.")
+            error.add_note(LOADING_NOTE)
+            error.add_note(f"That worker is on {socket.gethostname()}.")
             raise
         reseed_globals()
         for earlier in list(self._last_seen)[:-1]:  # one other loop may be taking turns with this

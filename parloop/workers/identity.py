@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from parloop.transport.generators import generators_in
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
-from parloop.transport.pickling import unpack
+from parloop.transport.unpacking import unpack
 from parloop.workers.random_streams import source_of
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import stat
 import sys
+import threading
 from collections.abc import Collection
 
 from parloop.core.interrupts import DEFAULT_HANDLER, get_handler, set_handler
@@ -56,3 +57,12 @@ def disown_signals() -> None:
     for number in signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD:
         if callable(get_handler(number)):
             set_handler(number, DEFAULT_HANDLER)
+
+
+def disown_tqdm_lock() -> None:
+    """It spans processes, so a worker that is killed inside a bar would hang the caller's bars."""
+    if tqdm := getattr(sys.modules.get("tqdm"), "tqdm", None):
+        lock, classes = threading.RLock(), [tqdm]
+        for cls in classes:  # which grows
+            cls.set_lock(lock)
+            classes += cls.__subclasses__()

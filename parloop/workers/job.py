@@ -41,6 +41,7 @@ class Job(NamedTuple):
     keeps_state: bool  # the body has somewhere to keep a buffer between iterations
     detacher: Detacher | None
     displays: bool  # the body may show rich output in the caller's notebook
+    may_keep_files: bool  # open for writing, in a cache
     is_sealed: bool  # see `transport.sealing`
     is_quick: bool  # it was over in no time when last run
 

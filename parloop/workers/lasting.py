@@ -22,6 +22,7 @@ from parloop.transport.modules import is_users_module
 from parloop.transport.shared import Segment
 from parloop.transport.sockets import wait_for
 from parloop.workers import identity, lifeline, setting_table
+from parloop.workers.clean_up import flush_files
 from parloop.workers.loader import Loader
 from parloop.workers.random_streams import reseed_globals
 from parloop.workers.server import JOB, PATCHES, SETTINGS, STORE, Server
@@ -136,6 +137,8 @@ class _LastingServer(Server):
         try:
             super().end_loop()
         finally:
+            if hasattr(self, "job") and self.job.may_keep_files:
+                flush_files()
             self._loader.patcher.undo()
             self.ledger.mirrors.remove()
             if len(sys.modules) != len(self._modules):

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from parloop.core.errors import LOADING_NOTE
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
-from parloop.transport.patches import Place
-from parloop.transport.pickling import unpack
+from parloop.transport.places import Place
+from parloop.transport.unpacking import unpack
 from parloop.workers import identity
 from parloop.workers.job import Job
 from parloop.workers.patcher import Patcher
@@ -80,6 +81,6 @@ def _load(parcel: Parcel, ledger: Ledger) -> Loaded:
     try:
         fields, tables, ledger.inputs = unpack(parcel, ledger)
     except Exception as error:
-        error.add_note("Raised while a worker was loading the body and what it captures.")
+        error.add_note(LOADING_NOTE)
         raise
     return Loaded(Job.from_tuple(fields), tables, ledger)

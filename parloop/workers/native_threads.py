@@ -82,3 +82,5 @@ def cap_after_fork(pools: list[Pool], cap: int) -> None:
             variable.value = min(variable.value, cap)
         elif (controller.get_num_threads() or 0) > cap:
             controller.set_num_threads(cap)
+    if (numexpr := sys.modules.get("numexpr")) and numexpr.get_num_threads() > cap:
+        numexpr.set_num_threads(cap)

@@ -1,4 +1,4 @@
-"""Making the caller's assignments to libraries in a lasting worker, for the length of a loop."""
+"""Making the caller's changes to libraries in a lasting worker, for the length of a loop."""
 
 import sys
 from functools import reduce
@@ -8,8 +8,8 @@ from parloop.core.errors import warn
 from parloop.core.values import MISSING
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
-from parloop.transport.patches import Place, attribute_of
-from parloop.transport.pickling import unpack
+from parloop.transport.places import Place, attribute_of
+from parloop.transport.unpacking import unpack
 from parloop.workers.import_hook import ImportHook
 
 
@@ -19,6 +19,22 @@ class _Applied(NamedTuple):
     owner: Any
     before: Any
     after: Any
+
+    def undo(self) -> bool:
+        """Unless something in this worker has changed it since."""
+        name, container = self.place.path[-1], self.owner
+        if self.place.is_filled:
+            if is_unchanged := _contents(container) == _contents(self.after):
+                container.clear()
+                _fill(container, self.before)
+            return is_unchanged
+        if attribute_of(self.owner, name) is not self.after:
+            return False
+        if self.before is MISSING:
+            delattr(self.owner, name)
+        elif self.before is not self.after:
+            setattr(self.owner, name, self.before)
+        return True
 
 
 class Patcher:
@@ -53,14 +69,8 @@ class Patcher:
         self._waiting.clear()
         self._ledger = None
         while self._applied:
-            place, pickled, owner, before, after = self._applied.pop()
-            name = place.path[-1]
-            if attribute_of(owner, name) is not after:
-                self._overridden[place] = pickled
-            elif before is MISSING:
-                delattr(owner, name)
-            elif before is not after:
-                setattr(owner, name, before)
+            if not (applied := self._applied.pop()).undo():
+                self._overridden[applied.place] = applied.pickled
 
     def _apply_to_imported(self) -> None:
         for module in [module for module in self._waiting if module in sys.modules]:
@@ -83,7 +93,26 @@ class Patcher:
         before = attribute_of(owner, name)
         if self._only_adds and before is not MISSING:
             return False
-        if (value := unpack(Parcel(pickled), self._ledger)) is not before:
+        value = unpack(Parcel(pickled), self._ledger)
+        if place.is_filled and type(before) is type(value):
+            earlier = before.copy()
+            _fill(before, value)
+            self._applied.append(_Applied(place, pickled, before, earlier, before.copy()))
+            return True
+        if value is not before:
             setattr(owner, name, value)
+        place = place._replace(is_filled=False)
         self._applied.append(_Applied(place, pickled, owner, before, attribute_of(owner, name)))
         return True
+
+
+def _fill(container: Any, contents: Any) -> None:
+    """A dict or a set keeps what this worker has put there."""
+    if type(container) is list:
+        container[:] = contents
+    else:
+        container.update(contents)
+
+
+def _contents(container: Any) -> list[int]:
+    return list(map(id, container.values() if type(container) is dict else container))

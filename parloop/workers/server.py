@@ -17,7 +17,8 @@ from parloop.transport import libc
 from parloop.transport.channel import EMPTY, Channel, Message
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
-from parloop.transport.pickling import To, pack, unpack
+from parloop.transport.pickling import To, pack
+from parloop.transport.unpacking import unpack
 from parloop.workers.job import Job
 from parloop.workers.output_queue import OutputQueue
 from parloop.workers.relay import Relay

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import cache
+from itertools import islice
 from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
@@ -182,6 +183,29 @@ def _apply_matplotlib(matplotlib: Any, style: dict[str, Any]) -> None:
     matplotlib.rcParams.update({k: v for k, v in style.items() if current.get(k) != v})
 
 
+def _read_colours(matplotlib: Any) -> Any:
+    """Importing seaborn is enough to add colour maps. The public way would copy each one."""
+    registry = matplotlib.colormaps
+    added = islice(registry._cmaps.items(), len(registry._builtin_cmaps), None)
+    return dict(added), dict(matplotlib.colors.get_named_colors_mapping())
+
+
+def _apply_colours(matplotlib: Any, value: Any) -> None:
+    maps, colours = value
+    registry, named = matplotlib.colormaps, matplotlib.colors.get_named_colors_mapping()
+    named.update(colours)
+    named.cache.clear()
+    registry._cmaps.update(maps)
+
+    def register(cmap: Any, *, name: str | None = None, force: bool = False) -> None:
+        """The library that these maps are from may yet be imported here."""
+        if maps.pop(name or cmap.name, None):
+            registry.unregister(name or cmap.name)
+        type(registry).register(registry, cmap, name=name, force=force)
+
+    registry.register = register
+
+
 # The first ones are needed to load the body; the others are applied after its imports.
 BEFORE_LOADING: Final = 3
 SETTINGS: Final[dict[str, Setting]] = {
@@ -222,6 +246,10 @@ SETTINGS: Final[dict[str, Setting]] = {
         "sklearn", lambda m: m.get_config(), lambda m, config: m.set_config(**config)
     ),
     "matplotlib style": Setting("matplotlib", _read_matplotlib, _apply_matplotlib),
+    "matplotlib colours": Setting("matplotlib", _read_colours, _apply_colours),
+    "polars configuration": Setting(
+        "polars", lambda m: m.Config.save(), lambda m, saved: m.Config.load(saved)
+    ),
 }
 OF_THIS_MACHINE: Final = (
     *("environment", "interpreter settings", "locale", "file types", "umask"),

@@ -483,3 +483,23 @@ def test_a_generator_in_a_private_slot(backend):
     draws = foreach(range(40)).chunksize(10).dopar(lambda _: one.roll())
     assert len(set(draws)) == 40
     assert draws == foreach(range(40)).do(lambda _: other.roll())
+
+
+class Inventor:
+    def __init__(self):
+        self.generator = random.Random(1)
+
+    def name(self):
+        return self.generator.random()
+
+
+def test_a_generator_behind_a_method_that_is_called_name(backend):
+    fake = Inventor()
+    assert len(set(times(20).chunksize(5).dopar(lambda: fake.name()))) == 20
+
+
+def test_a_plain_name_does_not_make_a_generator_move_on():
+    fake = Inventor()
+    fake.name, state = "plain", fake.generator.getstate()
+    assert times(1).do(lambda: fake.name) == ["plain"]
+    assert fake.generator.getstate() == state

@@ -27,6 +27,24 @@ PROGRAMS = {
         def centre(x): return x - x.mean()
         def body(g): return smf.ols("y ~ centre(np.log(x))", df[df.g == g]).fit().params.round(9).to_dict()
     """,
+    "DuckDB": """
+        import duckdb
+        names = pd.DataFrame({"g": range(4), "name": list("abcd")})
+        def body(g): return duckdb.sql(f"SELECT name, count(*) FROM df d, names n WHERE d.g = n.g AND n.g = {g} GROUP BY 1").fetchall()
+    """,
+    "pydantic": """
+        import dataclasses, decimal, typing
+        from pydantic import BaseModel
+        class Order(BaseModel):
+            lines: "list[Line]"
+        class Line(BaseModel):
+            price: "decimal.Decimal"
+        @dataclasses.dataclass
+        class Customer:
+            orders: list["Order"]
+        def body(g): return Order(lines=[{"price": g}]), typing.get_type_hints(Customer)
+        foreach(range(2)).dopar(body, backend="cluster")  # before pydantic has completed Order
+    """,
     "scikit-learn": """
         from sklearn.ensemble import RandomForestRegressor
         from sklearn.model_selection import cross_val_score

@@ -226,3 +226,84 @@ def test_capping_openblas_starts_no_threads_in_a_forked_worker(script):
         print(foreach(range(detect_cores())).dopar(body, workers=detect_cores())[0])
     """
     assert script(source, backend="fork", env={"OPENBLAS_NUM_THREADS": "2"}) == "(1, 1)"
+
+
+def test_a_worker_clears_up_what_it_has_made_and_nothing_else(backend, script):
+    source = """
+        import atexit, functools, os, tempfile, time
+        from parloop import foreach, stop_cluster
+        tempfile.tempdir = os.path.abspath("scratch")
+        os.mkdir("scratch")
+        atexit.register((own := tempfile.TemporaryDirectory()).cleanup)
+        folder, own = own.name, None
+        @functools.cache
+        def resources():
+            atexit.register(os.rmdir, tempfile.mkdtemp())
+            atexit.unregister(atexit.register(functools.partial(os.mkdir, "scratch/unwanted")))
+            return tempfile.TemporaryDirectory(), open("log", "a")
+        def body(i):
+            from tqdm import tqdm  # its lock is a named semaphore
+            resources()[1].write(str(sum(tqdm([i], disable=True))))
+        for _ in range(2):
+            foreach(range(4)).chunksize(1).dopar(body)
+            time.sleep(0.2)
+        print(os.path.isdir(folder))
+    """
+    assert script(source, backend=backend) == "True"
+    assert script.errors == ""
+    assert os.listdir(script.folder / "scratch") == []
+    assert sorted((script.folder / "log").read_text()) == sorted("01230123")
+
+
+def test_a_worker_that_dies_in_a_progress_bar_does_not_hang_the_callers(script):
+    source = """
+        import os
+        from tqdm.auto import tqdm
+        from parloop import times
+        def die():
+            with tqdm.get_lock():
+                os._exit(1)
+        with tqdm.get_lock():
+            pass
+        times(1).errors("pass").retries(0).dopar(die, backend="fork")
+        print(sum(tqdm([1, 2])))
+    """
+    assert script(source, seconds=20) == "3"
+
+
+@pytest.mark.parametrize(
+    ("library", "expected"),
+    [
+        ("numba.threading_layer = lambda: 'omp'", "cluster"),
+        ("numba.threading_layer = lambda: 'workqueue'", "fork"),
+        ("numba.threading_layer = lambda: int('not started')", "fork"),
+        ("start(2); numexpr.get_num_threads = lambda: 2", "fork"),
+        ("start(3); numexpr.get_num_threads = lambda: 2", "cluster"),
+    ],
+)
+def test_whether_auto_forks_beside_numba_and_numexpr(script, library, expected):
+    """Neither has a build for every Python that is tested, so these stand in for them."""
+    source = f"""
+        import ctypes, sys, types, parloop
+        libc = ctypes.CDLL(None)
+        def start(count):
+            for _ in range(count):
+                libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
+        numba, numexpr = types.SimpleNamespace(), types.SimpleNamespace(set_num_threads=int)
+        {library}
+        sys.modules.update({{"numba": numba}} if vars(numba) else {{"numexpr": numexpr}})
+        parloop.times(2).dopar(int)
+        print(parloop.last_run().backend)
+    """
+    assert script(source) == expected
+
+
+def test_a_body_that_unfreezes_does_not_expose_the_callers_finalisers(script):
+    source = """
+        import gc, os, tempfile, time, parloop
+        own = tempfile.TemporaryDirectory()
+        parloop.times(2).dopar(gc.unfreeze, backend="fork")
+        time.sleep(0.3)
+        print(os.path.isdir(own.name))
+    """
+    assert script(source) == "True"

@@ -11,6 +11,8 @@ import traceback
 import warnings
 
 import numpy as np
+import pydantic
+import pydantic_core
 import pytest
 
 from parloop import TransferError, WorkerLost, foreach, shared, times
@@ -97,6 +99,16 @@ class Frozen(Exception):
     code: int
 
 
+class Guarded(Exception):
+    """Its text needs a part that cannot be pickled, as that of patsy's errors does."""
+
+    def __init__(self):
+        self.lock = threading.Lock()
+
+    def __str__(self):
+        return f"locked: {self.lock.locked()}"
+
+
 def recurse():
     recurse()
 
@@ -119,6 +131,7 @@ def throw(error):
         lambda: np.zeros(2).sum(axis=3),
         lambda: np.zeros(1, int) + np.array(["a"]),
         lambda: subprocess.run("exit 3", shell=True, check=True),
+        lambda: pydantic.TypeAdapter(list[int]).validate_python([1, "a"]),
         lambda: next(iter(())),
         lambda: sys.exit(3),
     ],
@@ -131,6 +144,22 @@ def test_exceptions_of_any_class(backend, fail):
     assert (type(caught.value), str(caught.value)) == (type(plain.value), str(plain.value))
     for name in "code", "errno", "filename", "lineno", "returncode":
         assert getattr(caught.value, name, None) == getattr(plain.value, name, None)
+
+
+def test_an_exception_whose_text_needs_what_stays_behind(backend):
+    with pytest.raises(Guarded) as caught:
+        times(1).dopar(lambda: throw(Guarded()))
+    assert str(caught.value) == "locked: False"
+
+
+def test_a_compiled_exception_that_cannot_be_rebuilt_keeps_its_text_and_ancestor(backend):
+    def fail():
+        problem = {"type": pydantic_core.PydanticCustomError("odd", "too odd"), "input": 1}
+        raise pydantic.ValidationError.from_exception_data("Order", [problem])
+
+    (error,) = times(1).errors("pass").dopar(fail)
+    assert isinstance(error, ValueError)
+    assert "too odd" in str(error)
 
 
 def test_an_exceptions_cause_and_unpicklable_arguments(backend):

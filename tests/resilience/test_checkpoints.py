@@ -372,3 +372,21 @@ def test_thread_state_that_the_body_sets_does_not_outdate_a_checkpoint(tmp_path)
 
     loop = foreach(x=range(3)).checkpoint(tmp_path / "c")
     assert loop.do(body) == loop.do(body)
+
+
+def test_a_change_in_a_table_that_only_sql_names(script):
+    source = """
+        import duckdb, pandas as pd, parloop, pytest, sqlite3
+        loop = parloop.times(1).checkpoint("c")
+        def body(): return duckdb.sql("select sum(x) from sales").fetchall()[0]
+        sales = pd.DataFrame({"x": [1]})
+        assert loop.do(body) == loop.do(body) == [(1,)]
+        sales["x"] = 2
+        with pytest.raises(parloop.CheckpointError, match="named in SQL has changed"):
+            loop.do(body)
+        with sqlite3.connect("c") as database:  # as it was written before the row existed
+            database.execute("delete from about where name = 'tables'")
+        database.close()
+        print(loop.do(body))
+    """
+    assert script(source) == "[(1,)]"

@@ -15,7 +15,7 @@ from parloop.core.errors import BackendError
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk, Event, Fatal, Lost, Output
 from parloop.transport.parcel import Parcel
-from parloop.transport.pickling import unpack
+from parloop.transport.unpacking import unpack
 from parloop.workers import guest
 from parloop.workers.settings import portable_snapshot
 
@@ -151,5 +151,7 @@ class RemoteSession(FutureSession):
                 events.append(self._shipment.unpack_report(worker, start, stop, Parcel(data)))
             else:
                 content = unpack(Parcel(data), self._shipment.ledger)
-                events.append(Output(*content) if kind == "output" else Fatal(content))
+                events.append(
+                    Output(*content) if kind == "output" else self._shipment.fatal(content)
+                )
         return events
