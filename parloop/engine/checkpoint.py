@@ -22,6 +22,7 @@ from parloop.transport.digest import Digest, of_variable
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack
+from parloop.transport.steady_digest import SteadyDigest
 from parloop.transport.unpacking import unpack
 from parloop.transport.writes import Writes
 from parloop.workers.job import Job
@@ -55,12 +56,15 @@ class Checkpoint:
         self._outdated: set[bytes] = set()  # keys whose stored results are being made anew
         self._committed_at = time.monotonic()
         self._pid = os.getpid()
-        found = _fingerprint(job, capture) if version is None else (version, {}, [])
-        version, extras, paths = found
-        self._about = {"version": json.dumps(version)} | {k: v for k, v in extras.items() if v}
-        self._captured_files = _stamps(name for name in paths if os.path.abspath(str(name)) != path)
         self._store = Store(path)
+        self._digest = SteadyDigest if self._store.format > 1 else Digest
         try:
+            found = (
+                _fingerprint(job, capture, self._digest) if version is None else (version, {}, [])
+            )
+            version, extras, paths = found
+            self._about = {"version": json.dumps(version)} | {k: v for k, v in extras.items() if v}
+            self._captured_files = _stamps(p for p in paths if os.path.abspath(str(p)) != path)
             self._is_new = self._store.is_empty()
             if not self._is_new:
                 self._require_current(version)
@@ -176,7 +180,7 @@ class Checkpoint:
         for position, value in enumerate(values):
             last, digest, found = self._outer[position]
             if last is not value:  # an outer variable may be large, and is the same for long
-                digest, found = of_variable(self._names[position], value)
+                digest, found = of_variable(self._names[position], value, self._digest)
                 if position < self._outer_width or type(value) in ATOMS:
                     self._outer[position] = (value, digest, found)
             digests.append(digest)
@@ -188,12 +192,14 @@ class Checkpoint:
         return key + b"n" + self._seen[key].to_bytes(6), paths
 
 
-def _fingerprint(job: Job, capture: Capture) -> tuple[str, dict[str, str], list[str]]:
+def _fingerprint(
+    job: Job, capture: Capture, make: type[Digest]
+) -> tuple[str, dict[str, str], list[str]]:
     """It leaves out the caches that the body fills and the lists that it only appends to."""
     writes = Writes(job.body, capture).found
     is_read = {write.label for write in writes if write.kind not in ("cache", "output")}
     unread = [write for write in writes if write.label not in is_read]
-    digest = Digest(
+    digest = make(
         frozenset(id(write.target) for write in unread if type(write.target) not in ATOMS),
         frozenset(write.label.rpartition(".")[2] for write in unread if write.kind == "cache"),
     )
@@ -208,13 +214,13 @@ def _fingerprint(job: Job, capture: Capture) -> tuple[str, dict[str, str], list[
         streams = (job.streams.seed, [key for _, key in job.streams.captured])
     version = f"auto:{code.hex()[:20]}:{Digest().of(streams).hex()[:12]}"
     extras = {
-        "context": _context_of(digest.thread_state, capture),
-        "tables": Digest().of(tables).hex() if tables else "",
+        "context": _context_of(digest.thread_state, capture, make),
+        "tables": make().of(tables).hex() if tables else "",
     }
     return version, extras, digest.paths
 
 
-def _context_of(states: list[Any], capture: Capture) -> str:
+def _context_of(states: list[Any], capture: Capture, make: type[Digest]) -> str:
     if not states:
         return ""
     filled = capture.stored_names()  # what the body itself puts there is a cache
@@ -223,7 +229,7 @@ def _context_of(states: list[Any], capture: Capture) -> str:
         for state in states
         if not (type(state) is ContextVar and "set" in capture.names)
     ]
-    return Digest().of(values).hex()
+    return make().of(values).hex()
 
 
 def _stamps(paths: Iterable[Any]) -> Stamps:

@@ -9,7 +9,7 @@ from typing import Final
 
 from parloop.core.errors import CheckpointError
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 _APPLICATION_ID: Final = int.from_bytes(b"PRLP")
 _PART_BYTES: Final = 256 << 20  # SQLite's limit for one value is 1 GB
 _SCHEMA: Final = f"""
@@ -28,6 +28,7 @@ class Store:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self.format = FORMAT_VERSION  # an older file keeps its own
         with self._explained():
             os.makedirs(os.path.dirname(path), exist_ok=True)
             # Closing any descriptor of a file drops the process's locks on it, so open none.
@@ -62,6 +63,7 @@ class Store:
                 f"has format {version}, and this parloop reads up to {FORMAT_VERSION}",
                 "Upgrade parloop",
             )
+        self.format = version
         if execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
             raise self.corrupt()
 

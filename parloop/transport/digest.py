@@ -1,7 +1,7 @@
 """A hash of data and code that is the same in every process.
 
 Pickles will not do: they depend on which equal objects are identical, and on the order of sets.
-Checkpoints hold these hashes, so any change to them needs a new format version.
+Checkpoints hold these hashes, so any change to them needs a new format version. This is format 1's.
 """
 
 import copyreg
@@ -31,12 +31,12 @@ _DESCRIPTIVE: Final = frozenset(
 )
 
 
-def of_variable(name: str | int | None, value: Any) -> tuple[bytes, list[Any]]:
+def of_variable(name: str | int | None, value: Any, make: type[Digest]) -> tuple[bytes, list[Any]]:
     """The hash of a loop's variable, and all in its value that may name a file."""
     if type(value) in (int, float):  # the same bytes as below, in a third of the time
         data = _before_value(name) + marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES)
         return blake2b(data, digest_size=_BYTES).digest(), []
-    digest = Digest()
+    digest = make()
     return digest.of((name, value)), digest.paths[isinstance(name, str) :]
 
 
@@ -161,10 +161,19 @@ class Digest:
             self._scalar(parts)
             return
         create, arguments, state, items, pairs = (*parts, None, None, None)[:5]
-        if isinstance(state, dict):
-            state = {k: v for k, v in state.items() if k not in self._ignored_names}
-        rest = (state, list(items or ()), list(pairs or ()))
+        rest = (self._state_of(cls, state), list(items or ()), list(pairs or ()))
         self._add_all("object", (create, arguments, *rest))
+
+    def _state_of(self, cls: type, state: Any) -> Any:
+        if isinstance(state, dict):
+            return {k: v for k, v in state.items() if k not in self._ignored_names}
+        return state
+
+    def _members_of_class(self, members: dict[str, Any]) -> dict[str, Any]:
+        return members
+
+    def _closure_of_library(self, variables: dict[str, Any]) -> dict[str, Any]:
+        return variables
 
     def _add_definition(self, value: Any) -> None:
         if id(value) in self._definitions:
@@ -175,6 +184,7 @@ class Digest:
             self._add_function(value)
         elif is_mirrored(value) or (isinstance(value, type) and is_users_module(value.__module__)):
             members = {k: v for k, v in vars(value).items() if k not in _DESCRIPTIVE}
+            members = self._members_of_class(members) if isinstance(value, type) else members
             self._add_all("namespace", (getattr(value, "__bases__", ()), members))
         else:
             self._scalar((library_of(value) if isinstance(value, type) else "", value.__name__))
@@ -192,6 +202,7 @@ class Digest:
             self._add_all("defaults", (function.__defaults__, function.__kwdefaults__))
         else:
             self._scalar((str(function.__module__).partition(".")[0], function.__qualname__))
+            variables = self._closure_of_library(variables)
         kept = (v for k, v in variables.items() if k.split()[-1] not in self._ignored_names)
         self._add_all("variables", kept)
 

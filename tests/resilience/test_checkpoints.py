@@ -22,6 +22,7 @@ from parloop import CheckpointError, foreach, last_run, times
 from parloop.transport import definitions
 from parloop.transport.bytecode import inner_code, looks_native
 from parloop.transport.digest import Digest, of_variable
+from parloop.transport.steady_digest import SteadyDigest
 
 SAMPLE = Path(__file__).parent.parent / "data" / "format-1.checkpoint"
 
@@ -312,9 +313,10 @@ def test_a_result_with_the_code_of_another_python_is_made_again(tmp_path):
 
 
 @pytest.mark.parametrize("name", [None, 0, "größe"])
-def test_a_number_has_the_key_that_format_1_gives_it(name):
+@pytest.mark.parametrize("digest", [Digest, SteadyDigest])
+def test_a_number_has_the_key_that_its_format_gives_it(name, digest):
     for value in 0, -1, 2**31, -(10**40), 0.0, -0.0, 1.5, float("nan"), True:
-        assert of_variable(name, value) == (Digest().of((name, value)), [])
+        assert of_variable(name, value, digest) == (digest().of((name, value)), [])
 
 
 def test_stored_code_counts_by_the_python_that_compiled_it(tmp_path, monkeypatch):
