@@ -81,6 +81,8 @@ class SteadyDigest(Digest):
             self._add_all("numba", (value.__wrapped__, getattr(value, "targetoptions", None)))
         elif cls is FunctionType and value.__code__.co_filename.startswith("<@beartype"):
             self._add(getattr(value, "__wrapped__", None))
+        elif library == "torch" and (array := _contents_of_tensor(value)) is not None:
+            self._add_all("tensor", (cls, array))
         elif library == "sqlalchemy" and is_instance(value, "sqlalchemy", "Engine"):
             self._scalar(str(value.url))
         else:
@@ -126,6 +128,14 @@ def _is_derived(name: str, member: Any) -> bool:
     if name == "__hash__" and type(member) is FunctionType:
         return member.__code__.co_filename.startswith("<attrs")
     return library_of(type(member)) == "sqlalchemy" or bool(_DERIVED_IN_CLASSES.fullmatch(name))
+
+
+def _contents_of_tensor(value: Any) -> Any:
+    """Its pickle holds an address."""
+    try:
+        return value.numpy(force=True) if is_instance(value, "torch", "Tensor") else None
+    except TypeError, RuntimeError:  # it is sparse, or of a type that NumPy lacks
+        return None
 
 
 def _is_cache(name: str, value: Any) -> bool:

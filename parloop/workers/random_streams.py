@@ -44,6 +44,8 @@ def reseed_globals(modules: Iterable[str] = GLOBAL_GENERATOR_MODULES) -> None:
     for module in modules:
         if module in sys.modules:
             _reseed(global_generator(module))
+    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
+        generator.manual_seed(int.from_bytes(os.urandom(7)))
 
 
 def _reseed(source: Any) -> None:

@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
 from parloop.core.errors import warning_filters
+from parloop.core.values import ATOMS
 
 _DIALECT_FIELDS: Final = (
     "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict"
@@ -206,12 +207,29 @@ def _apply_colours(matplotlib: Any, value: Any) -> None:
     registry.register = register
 
 
+def _apply_torch(torch: Any, value: Any) -> None:
+    dtype, has_gradients = value
+    torch.set_default_dtype(getattr(torch, dtype.removeprefix("torch.")))
+    torch.set_grad_enabled(has_gradients)
+
+
+def _read_jax(jax: Any) -> dict[str, Any]:
+    return {name: value for name, value in jax.config.values.items() if type(value) in ATOMS}
+
+
+def _apply_jax(jax: Any, options: dict[str, Any]) -> None:
+    for name, value in _read_jax(jax).items():
+        if options.get(name, value) != value:
+            jax.config.update(name, options[name])
+
+
 # The first ones are needed to load the body; the others are applied after its imports.
-BEFORE_LOADING: Final = 3
+BEFORE_LOADING: Final = 4
 SETTINGS: Final[dict[str, Setting]] = {
     "environment": Setting("os", _read_environment, _apply_environment),
     "working directory": Setting("os", _read_directory, _apply_directory),
     "interpreter settings": Setting("sys", _read_interpreter, _apply_interpreter),
+    "JAX configuration": Setting("jax", _read_jax, _apply_jax),  # it rounds arrays as they load
     "warning filters": Setting("warnings", lambda m: _Filters(warning_filters()), _apply_filters),
     "logging levels": Setting("logging", _read_levels, _apply_levels),
     "locale": Setting(
@@ -247,6 +265,9 @@ SETTINGS: Final[dict[str, Setting]] = {
     ),
     "matplotlib style": Setting("matplotlib", _read_matplotlib, _apply_matplotlib),
     "matplotlib colours": Setting("matplotlib", _read_colours, _apply_colours),
+    "PyTorch settings": Setting(
+        "torch", lambda m: (str(m.get_default_dtype()), m.is_grad_enabled()), _apply_torch
+    ),
     "polars configuration": Setting(
         "polars", lambda m: m.Config.save(), lambda m, saved: m.Config.load(saved)
     ),
