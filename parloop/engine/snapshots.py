@@ -15,6 +15,7 @@ from parloop.core.values import ATOMS, brief, is_instance
 from parloop.engine.input_generators import Guard
 from parloop.engine.large_copies import LargeCopies
 from parloop.engine.unwrapping import pools_behind, table_behind
+from parloop.transport.arrays import copy_of_view
 from parloop.transport.generators import (
     GLOBAL_GENERATOR_MODULES,
     generators_in,
@@ -69,7 +70,7 @@ class Copier:
             **dict.fromkeys((ModuleType, CodeType, property, weakref.ref), lambda _, same: same),
             MethodType: lambda copier, m: MethodType(m.__func__, copier._copy(m.__self__)),
             MappingProxyType: lambda copier, view: MappingProxyType(copier._temporary(dict(view))),
-            memoryview: lambda _, view: bytes(view),
+            memoryview: lambda _, view: copy_of_view(view),
             GROUP_OF_GROUPBY: lambda _, group: iter(list(snapshots(guard.label, group))),
         }
 

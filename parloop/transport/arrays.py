@@ -123,3 +123,15 @@ def _view(memory: Any, layout: tuple[Any, ...], cls: Any = None) -> Any:
     if cls:
         view.__array_finalize__(memory)  # so that flush() and filename work
     return view
+
+
+def copy_of_view(view: Any) -> memoryview:
+    data = memoryview(bytes(view) if view.readonly else bytearray(view))
+    return data.cast(view.format, view.shape) if view.nbytes else data
+
+
+def reduce_view(view: Any) -> tuple[Any, ...]:
+    """cloudpickle would give bytes, whose items are not those of a view of floats."""
+    data = copy_of_view(view).obj  # an odd format fails here, and not in the receiver
+    cast = (memoryview.cast, (Lazy(memoryview, data), view.format, view.shape))
+    return cast if view.nbytes else (memoryview, (data,))

@@ -15,7 +15,13 @@ from typing import Any, Final, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
 
 from parloop.core.values import ATOMS, SENTINELS, library_of
 from parloop.transport import definitions, type_hints
-from parloop.transport.arrays import reduce_array, reduce_arrow, reduce_masked, reduce_to_parcel
+from parloop.transport.arrays import (
+    reduce_array,
+    reduce_arrow,
+    reduce_masked,
+    reduce_to_parcel,
+    reduce_view,
+)
 from parloop.transport.contents import THREAD_STATE
 from parloop.transport.exceptions import reduce_exception
 from parloop.transport.generators import global_generator, global_generator_module
@@ -99,6 +105,11 @@ def loading_error(value: Any, scope: dict[str, Any] | None = None) -> Exception 
     except Exception as error:
         return error
     return None
+
+
+@functools.cache
+def _fails_to_load(library: str, name: str) -> bool:
+    return loading_error(getattr(sys.modules[library], name, None)) is not None
 
 
 class _Pickler(pickle.Pickler):
@@ -210,7 +221,7 @@ class _Pickler(pickle.Pickler):
         """A copy would bring the user's settings along, but some do not load, as mpmath's `mp`."""
         cls: type = type(value)
         name = singletons_of(cls).get(id(value))
-        if name and self.mirrors_modules and loading_error(value):
+        if name and self.to is not To.ITSELF and _fails_to_load(library_of(cls), name):
             return getattr, (sys.modules[library_of(cls)], name)
         reduce = reducer_of(cls)
         return reduce(value) if reduce else NotImplemented
@@ -283,6 +294,7 @@ _REDUCERS: Final[dict[type, _Reducer]] = {
     CACHED_FUNCTION: _Pickler.reduce_cached,
     CellType: lambda _, cell: definitions.reduce_cell(cell),
     MethodType: lambda _, method: (_bind_method, (method.__func__, method.__self__)),
+    memoryview: lambda _, view: reduce_view(view),
     Struct: lambda _, layout: (Struct, (layout.format,)),
     GROUP_OF_GROUPBY: lambda _, group: (iter, (list(group),)),
     functools.partialmethod: lambda _, m: (_partial_method, (m.func, m.args, m.keywords)),

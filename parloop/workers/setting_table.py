@@ -108,8 +108,21 @@ def _apply_levels(logging: Any, value: Any) -> None:
     root_level, disabled, levels, names = value
     for name in names.keys() - logging.getLevelNamesMapping().keys():
         logging.addLevelName(names[name], name)
-    for name in _read_levels(logging)[2].keys() | levels.keys():
-        logging.getLogger(name).setLevel(levels.get(name, 0))
+    manager = logging.root.manager
+    waiting = dict.fromkeys(_read_levels(logging)[2], 0) | levels
+
+    def get_logger(name: str) -> Any:
+        """None is made ahead of time: its library may want it of a class of its own, as astropy."""
+        logger = type(manager).getLogger(manager, name)
+        while name and waiting:
+            if name in waiting:
+                type(manager).getLogger(manager, name).setLevel(waiting.pop(name))
+            name = name.rpartition(".")[0]
+        return logger
+
+    manager.getLogger = get_logger
+    for name in waiting.keys() & manager.loggerDict.keys():
+        get_logger(name)
     logging.root.setLevel(root_level)
     logging.disable(disabled)
 

@@ -351,3 +351,24 @@ def test_a_plug_in_that_acts_by_being_imported(run, script):
     """
     assert run(source) == "[False, False]"
     assert not script.errors
+
+
+def test_a_library_with_a_logger_class_of_its_own(run, script):
+    library = """
+        import logging
+        class Special(logging.Logger):
+            def prepare(self): pass
+        logging.setLoggerClass(Special)
+        logging.getLogger("special").prepare()
+        logging.setLoggerClass(logging.Logger)
+        def level(x): return logging.getLogger("special.part").getEffectiveLevel()
+    """
+    (script.folder / "site-packages" / "special.py").write_text(textwrap.dedent(library))
+    source = """
+        import logging, special
+        logging.getLogger("special").setLevel(5)
+        logging.getLogger("own").setLevel(7)
+        check(lambda x: logging.getLogger("own.part").getEffectiveLevel(), 7)
+        check(special.level, 5)
+    """
+    run(source)

@@ -459,3 +459,9 @@ def test_an_exception_keeps_its_built_in_attributes(backend, make):
 
     (error,) = foreach([0]).errors("pass").dopar(body)
     assert describe(error) == describe(make())
+
+
+@pytest.mark.parametrize("data", [b"", b"ab", np.arange(6.0).reshape(2, 3), np.arange(6)[::2]])
+def test_a_memoryview_keeps_its_items(backend, data):
+    views = foreach(memoryview(data) for _ in range(2)).dopar(lambda view: view)
+    assert [view.tolist() for view in views] == [memoryview(data).tolist()] * 2
