@@ -69,12 +69,10 @@ class Shipment:
 
     def _pack_job(self) -> Parcel:
         job = self._work.job
-        quoted = [
+        quoted = [  # one that cannot be sent is left out, as the string may mean a column
             (function, name, function.__globals__[name])
             for function, name in self._work.capture.quoted
-            if not self._culprits.problem(
-                function.__globals__[name]
-            )  # the string may mean a column
+            if not self._culprits.problem(function.__globals__[name])
         ]
         job = job._replace(globals=quoted + job.globals) if quoted else job
         tables = self._work.tables if self._has_tables else ()

@@ -12,6 +12,7 @@ from hashlib import blake2b
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
+from parloop.core.errors import CheckpointError
 from parloop.core.values import is_instance, library_of
 from parloop.transport.bytecode import inner_code
 from parloop.transport.contents import THREAD_STATE
@@ -37,7 +38,14 @@ def of_variable(name: str | int | None, value: Any, make: type[Digest]) -> tuple
         data = _before_value(name) + marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES)
         return blake2b(data, digest_size=_BYTES).digest(), []
     digest = make()
-    return digest.of((name, value)), digest.paths[isinstance(name, str) :]
+    key = digest.of((name, value))
+    if cls := digest.unknown:
+        raise CheckpointError(
+            f"A checkpoint cannot tell one {cls.__module__}.{cls.__name__} from another, as they "
+            "cannot be pickled. Loop over their names, paths or positions, and look them up in "
+            "the body."
+        )
+    return key, digest.paths[isinstance(name, str) :]
 
 
 @lru_cache
@@ -54,6 +62,7 @@ class Digest:
     ) -> None:
         self.paths: list[Any] = []
         self.thread_state: list[Any] = []  # what these hold is not part of the hash
+        self.unknown: type | None = None  # of a value whose contents could not be hashed
         self._ignored = ignored
         self._ignored_names = names
         self._hash = blake2b(digest_size=_BYTES)
@@ -153,16 +162,22 @@ class Digest:
             reducer = copyreg.dispatch_table.get(cls)
             parts = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:  # a lock, a connection or the like: machinery rather than data
-            self._add_all("opaque", (cls.__name__, getattr(value, "func", None)))
-            if issubclass(cls, THREAD_STATE):
-                self.thread_state.append(value)
+            self._add_opaque(value, cls)
             return
         if isinstance(parts, str):
             self._scalar(parts)
-            return
+        else:
+            self._add_reduction(cls, parts)
+
+    def _add_reduction(self, cls: type, parts: tuple[Any, ...]) -> None:
         create, arguments, state, items, pairs = (*parts, None, None, None)[:5]
         rest = (self._state_of(cls, state), list(items or ()), list(pairs or ()))
         self._add_all("object", (create, arguments, *rest))
+
+    def _add_opaque(self, value: Any, cls: type) -> None:
+        self._add_all("opaque", (cls.__name__, getattr(value, "func", None)))
+        if issubclass(cls, THREAD_STATE):
+            self.thread_state.append(value)
 
     def _state_of(self, cls: type, state: Any) -> Any:
         if isinstance(state, dict):

@@ -135,7 +135,11 @@ class Mirrors:
 
                 namespace = self._originals[path] = dict(identity)
                 loader = SourceFileLoader(identity["__name__"], path)
-                exec(loader.source_to_code(loader.get_data(path), path), namespace)
+                try:
+                    exec(loader.source_to_code(loader.get_data(path), path), namespace)
+                except Exception as error:
+                    error.add_note(f"A worker ran {path} again, as `{name}` could not be sent.")
+                    raise
             if name in self._originals[path]:
                 return self._originals[path][name]
         raise AttributeError(f"module {identity['__name__']!r} has no attribute {name!r}")

@@ -6,8 +6,9 @@ Leaving out too much would give stale results, so only what is derived or mere m
 import functools
 import re
 from collections import deque
+from collections.abc import MappingView
 from math import inf
-from types import FunctionType
+from types import FunctionType, MappingProxyType
 from typing import Any, Final
 
 from parloop.core.values import ATOMS, is_instance, library_of
@@ -17,6 +18,7 @@ from parloop.transport.modules import is_users_module
 _FEW_STEPS: Final = 32  # what takes no more is hashed anew each time, like an equal copy of it
 _DEEPEST: Final = 40
 _MACHINERY: Final = re.compile(r"(loguru|structlog).*Logger.*|rich.Console|sqlalchemy.ClassManager")
+_SYNCHRONISING: Final = ("_thread", "threading", "multiprocessing", "_queue", "_contextvars")
 _CACHE: Final = re.compile(r"(.*_)?cache_*")
 _MERE_RECORDS: Final = ("types", "argparse")  # their attributes are the user's
 # They hold addresses, or all the variables of a module.
@@ -33,11 +35,12 @@ class SteadyDigest(Digest):
     _budget = inf  # of steps
 
     def of(self, value: Any) -> bytes:
-        self._steps = 0
+        self._steps = self._objects_open = 0
         self._numbered: dict[int, tuple[int, Any]] = {}  # it keeps addresses from being reused
         self._beginnings: dict[int, tuple[bytes, Any]] = {}
         self._waiting: deque[Any] = deque()
         self._add(value)
+        self._objects_open = 1
         while self._waiting:
             self._add_object(deep := self._waiting.popleft(), type(deep))
         return self._hash.digest()
@@ -72,10 +75,11 @@ class SteadyDigest(Digest):
         super()._add_array(array)
 
     def _add_object(self, value: Any, cls: type) -> None:
-        library = library_of(cls)
-        if cls is set or cls is frozenset:
+        if cls is list or cls is tuple or cls is dict:
+            super()._add_object(value, cls)
+        elif cls is set or cls is frozenset:
             self._add_set(value)
-        elif _MACHINERY.fullmatch(f"{library}.{cls.__name__}"):
+        elif _MACHINERY.fullmatch(f"{(library := library_of(cls))}.{cls.__name__}"):
             self._scalar(library)
         elif library == "numba" and hasattr(value, "__wrapped__"):
             self._add_all("numba", (value.__wrapped__, getattr(value, "targetoptions", None)))
@@ -87,6 +91,19 @@ class SteadyDigest(Digest):
             self._scalar(str(value.url))
         else:
             super()._add_object(value, cls)
+
+    def _add_opaque(self, value: Any, cls: type) -> None:
+        if cls is MappingProxyType:
+            self._add(dict(value))
+        elif issubclass(cls, MappingView):
+            self._add_all(cls.__name__, value)
+        elif cls is memoryview:
+            self._add_all("view", (value.format, value.shape, bytes(value)))
+        else:
+            super()._add_opaque(value, cls)
+            # Inside an object, it is most likely that object's machinery.
+            if not self._objects_open and library_of(cls) not in _SYNCHRONISING:
+                self.unknown = cls
 
     def _add_set(self, items: Any) -> None:
         """In the order of a hash of how each begins, as they may all lead to each other."""
@@ -100,6 +117,16 @@ class SteadyDigest(Digest):
         if id(item) not in self._beginnings:
             self._beginnings[id(item)] = _Beginning(self._ignored).of(item), item
         return self._beginnings[id(item)][0]
+
+    def _add_reduction(self, cls: type, parts: tuple[Any, ...]) -> None:
+        self._objects_open += 1
+        super()._add_reduction(cls, parts)
+        self._objects_open -= 1
+
+    def _add_definition(self, value: Any) -> None:
+        self._objects_open += 1
+        super()._add_definition(value)
+        self._objects_open -= 1
 
     def _members_of_class(self, members: dict[str, Any]) -> dict[str, Any]:
         return {name: member for name, member in members.items() if not _is_derived(name, member)}

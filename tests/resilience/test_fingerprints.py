@@ -7,9 +7,11 @@ import random
 import shutil
 import sqlite3
 import textwrap
+import threading
 from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
+from types import MappingProxyType
 
 import pytest
 
@@ -110,6 +112,31 @@ def test_the_users_own_attribute_counts_whatever_its_name(record, tmp_path):
     settings.cache["a"] = 2
     with pytest.raises(CheckpointError):
         loop.do(lambda _: settings.cache["a"])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: MappingProxyType({"a": n}),
+        lambda n: {n: 0}.keys(),
+        lambda n: memoryview(bytes([n])),
+        lambda n: (n, threading.Lock()),
+    ],
+)
+def test_inputs_that_pickle_refuses_count_by_their_contents(make, tmp_path):
+    def run(numbers):
+        loop = foreach(list(map(make, numbers))).checkpoint(tmp_path / "c", version="1")
+        return loop.do(lambda _: random.random())
+
+    first = run([1, 2])
+    assert run([2, 1]) == first[::-1]
+
+
+def test_inputs_that_cannot_be_told_apart_are_refused(tmp_path):
+    with closing(sqlite3.connect(":memory:")) as database:
+        with pytest.raises(CheckpointError, match=r"one sqlite3\.Connection from another"):
+            foreach([(1, database)]).checkpoint(tmp_path / "c").do(lambda _: 1)
+        assert foreach([Own(database)]).checkpoint(tmp_path / "c").do(lambda _: 1) == [1]
 
 
 @pytest.mark.parametrize("seed", range(20))
