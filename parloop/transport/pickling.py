@@ -86,8 +86,10 @@ def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parc
 
 def pickling_error(value: Any, ledger: Ledger, to: To) -> Exception | None:
     """Why this cannot be pickled, if it cannot. No large buffer is copied to find out."""
+    pickler = _Pickler(ledger, to, lambda _: False)
+    pickler.is_trial = True
     try:
-        _Pickler(ledger, to, lambda _: False).dump(value)
+        pickler.dump(value)
     except Exception as error:
         return error
     return None
@@ -113,7 +115,7 @@ def _fails_to_load(library: str, name: str) -> bool:
 
 
 class _Pickler(pickle.Pickler):
-    in_one_piece = False
+    in_one_piece = is_trial = False
     borrowed = 0
 
     def __init__(
@@ -194,7 +196,9 @@ class _Pickler(pickle.Pickler):
             return inherited_class, (callers_classes[cls], cls.__qualname__)
         if self.to is To.CALLER and self.ledger.is_forked and self.ledger.existed_at_fork(cls):
             return inherited_class, (id(cls), cls.__qualname__)
-        hints = self.definitions.hinted(cls, self.can_travel) if self.mirrors_modules else []
+        # Trials inside trials would take every path through classes that quote each other.
+        has_hints = self.mirrors_modules and not self.is_trial
+        hints = self.definitions.hinted(cls, self.can_travel) if has_hints else []
         return definitions.reduce_class(cls, self.address_for(cls), hints)
 
     def reduce_sentinel(self, sentinel: Any) -> Any:
@@ -336,7 +340,7 @@ def _reducer_for(cls: type) -> _Reducer | None:
         return lambda _, data: reduce_arrow(data)
     if (library, name) in (("random", "Random"), ("numpy", "RandomState")):
         return _Pickler.reduce_generator
-    if may_be_wrapper(cls):
+    if may_be_wrapper(cls) and not reducer_of(cls):  # type: ignore[arg-type]
         return lambda own, value: reduce_wrapper(value) if own.mirrors_modules else NotImplemented
     if singletons_of(cls):  # type: ignore[arg-type]
         return _Pickler.reduce_singleton

@@ -30,6 +30,8 @@ def _instances_of(classes: Container[Any]) -> list[Any]:
 class CleanUp:
     def __init__(self) -> None:
         self._handlers: list[tuple[Callable[..., Any], Callable[[], Any]]] = []
+        # They are still told, for the sake of any process that the body forks.
+        self._register_too, self._unregister_too = atexit.register, atexit.unregister
         vars(atexit).update(register=self._register, unregister=self._unregister)
 
     def run(self) -> None:
@@ -46,7 +48,9 @@ class CleanUp:
 
     def _register[F: Callable[..., Any]](self, function: F, /, *arguments: Any, **named: Any) -> F:
         self._handlers.append((function, partial(function, *arguments, **named)))
+        self._register_too(function, *arguments, **named)
         return function
 
     def _unregister(self, function: Callable[..., Any], /) -> None:
         self._handlers = [pair for pair in self._handlers if pair[0] != function]
+        self._unregister_too(function)

@@ -85,3 +85,10 @@ def test_fitted_formulas_travel_both_ways_and_are_stored(script):
         assert foreach([0]).dopar(lambda _: predict(model)) == expected[:1]
     """
     script(source, backend="cluster")
+
+
+def test_many_classes_whose_annotations_quote_each_other(script):
+    fields = "".join(f"    f{n}: C{n}\n" for n in range(30))
+    classes = "".join(f"class C{n}:\n{fields}" for n in range(30))
+    body = "def body(x): return typing.get_type_hints(typing.get_type_hints(C0)['f29'])"
+    script(f"from __future__ import annotations\nimport typing\n{classes}{body}{CHECK}", seconds=30)

@@ -307,3 +307,16 @@ def test_a_body_that_unfreezes_does_not_expose_the_callers_finalisers(script):
         print(os.path.isdir(own.name))
     """
     assert script(source) == "True"
+
+
+def test_a_process_that_a_body_forks_still_runs_its_exit_handlers(backend, script):
+    source = """
+        import multiprocessing, parloop
+        def body():
+            context = multiprocessing.get_context("fork")
+            queue = context.Queue()
+            context.Process(target=queue.put, args=(bytes(5_000_000),)).start()
+            return len(queue.get(timeout=10))
+        print(parloop.times(1).dopar(body))
+    """
+    assert script(source, backend=backend, seconds=20) == "[5000000]"
