@@ -1,6 +1,7 @@
 """Making the caller's changes to libraries in a lasting worker, for the length of a loop."""
 
 import sys
+from collections.abc import Collection
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -114,5 +115,7 @@ def _fill(container: Any, contents: Any) -> None:
         container.update(contents)
 
 
-def _contents(container: Any) -> list[int]:
-    return list(map(id, container.values() if type(container) is dict else container))
+def _contents(container: Any) -> Collection[int]:
+    """A set's copy may be in another order."""
+    addresses = map(id, container.values() if type(container) is dict else container)
+    return set(addresses) if type(container) is set else list(addresses)

@@ -372,3 +372,14 @@ def test_a_library_with_a_logger_class_of_its_own(run, script):
         check(special.level, 5)
     """
     run(source)
+
+
+def test_what_the_caller_takes_out_of_a_set_is_gone_in_workers(run):
+    source = """
+        import lib
+        for size in range(1, 40):
+            lib.FLAGS.clear()
+            lib.FLAGS.update(f"{size} {n}" for n in range(size))
+            check(lambda x: len(lib.FLAGS), size)
+    """
+    run(source)
