@@ -55,7 +55,7 @@ class Crew:
             self._configured |= causes - {patch.cause for patch in patches.values()}
         for place, (pickled, cause) in patches.items():
             if cause in self._configured and self._defaults.setdefault(place, pickled) != pickled:
-                self._defaults[place] = b""
+                self._defaults[place] = b""  # from now on, even the default is a change
         return {at: value for at, (value, _) in patches.items() if self._defaults.get(at) != value}
 
     def post_exports(self, worker: int, link: Link) -> None:

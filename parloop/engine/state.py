@@ -17,7 +17,6 @@ from parloop.engine.progress import Progress
 from parloop.engine.reach import capture_of, first_inputs, generators_in_use
 from parloop.engine.record import Run
 from parloop.engine.replay import replay
-from parloop.transport.bytecode import mentions
 from parloop.transport.capture import Capture
 from parloop.transport.refusals import check_captures
 from parloop.transport.sealing import seal_of
@@ -171,8 +170,9 @@ def _exports(plan: Plan, capture: Capture) -> list[tuple[Any, str, Any]]:
 
 
 def _may_write_files(capture: Capture) -> bool:
-    texts = (text for _, own in capture.functions for text in mentions(own.__code__).strings)
-    return "open" in capture.names and any(text.strip("bt+") in ("w", "a", "x") for text in texts)
+    if "open" not in capture.names:
+        return False
+    return any(text.strip("bt+") in ("w", "a", "x") for text in capture.strings())
 
 
 def _may_display(capture: Capture) -> bool:

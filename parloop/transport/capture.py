@@ -96,6 +96,10 @@ class Capture:
         functions = [own for own, _ in self.quoted] + [own for _, own in self.functions]
         return next((f.__globals__ for f in functions if module_of(f.__globals__)), None)
 
+    def strings(self) -> list[str]:
+        """The literals in the user's code."""
+        return [text for _, own in self.functions for text in mentions(own.__code__).strings]
+
     def stored_names(self) -> set[str]:
         """The attributes that code assigns, on whatever object."""
         return {name for _, own in self.functions for name in mentions(own.__code__).stored}
@@ -147,7 +151,7 @@ class Capture:
     def _add_sql_tables(self) -> None:
         """DuckDB and pandasql look for a table among the variables of the code that calls them."""
         if not sys.modules.keys().isdisjoint(("duckdb", "pandasql")):
-            texts = [text for _, own in self.functions for text in mentions(own.__code__).strings]
+            texts = self.strings()
             texts += [found.value for found in self.variables if type(found.value) is str]
             tables = [name for text in texts for name in sql_tables(text)]
             self.sql_tables = set(tables) - self._quoted_names.keys()

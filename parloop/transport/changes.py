@@ -14,7 +14,6 @@ _STATEMENT: Final = (
 )
 _BY_NAME: Final = r"""(?:setattr|patch|patch\.object)\(\s*(?:([\w.]+),\s*)?["']([\w.]+)["']"""
 _ADDITIONS: Final = ("append", "extend", "insert", "update", "add", "setdefault")
-# Seeds are left out: every worker would make the same draws.
 _SETTERS: Final = ("set_", "add_", "register", "configure", "enable", "disable")
 
 
@@ -32,7 +31,7 @@ def changes_in(source: str) -> list[Change]:
         elif chain[-1] in _ADDITIONS and len(chain) > 1:
             changes.append(Change("fills", chain[:-1]))
         elif chain[-1].lstrip("_").startswith(_SETTERS) and "seed" not in chain[-1]:
-            changes.append(Change("calls", chain))
+            changes.append(Change("calls", chain))  # with one seed, workers would draw alike
     for parts in re.findall(_BY_NAME, source):
         changes.append(Change("assigns", tuple(".".join(filter(None, parts)).split("."))))
     return list(dict.fromkeys(changes))

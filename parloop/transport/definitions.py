@@ -23,6 +23,7 @@ from parloop.transport.modules import (
     is_users_module,
     is_users_namespace,
     module_of,
+    namespace_of,
 )
 from parloop.transport.skeletons import has_compiled_fields, skeleton_of
 from parloop.transport.type_hints import evaluated, quoted_types
@@ -156,7 +157,7 @@ class Definitions:
 
     def unsendable_class(self, cls: type) -> Reduction | None:
         """How a worker gets a class that it cannot be sent, if this is one."""
-        namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+        namespace = namespace_of(cls.__module__)
         is_excused = (id(namespace), cls.__qualname__) in self._ledger.unsendable_globals
         if not (is_excused or has_compiled_fields(cls)):
             return None
@@ -166,13 +167,10 @@ class Definitions:
 
     def hinted(self, cls: type, can_travel: Callable[[Any], bool]) -> list[Any]:
         """The types that a class's annotations quote, which pydantic and the like will look up."""
-        namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
-        return [
-            assignment
-            for name in quoted_types(cls, namespace)
-            if is_users_namespace(namespace) and can_travel(namespace[name])
-            for assignment in self._assignment(namespace, name)
-        ]
+        namespace = namespace_of(cls.__module__)
+        names = quoted_types(cls, namespace) if is_users_namespace(namespace) else []
+        sendable = [name for name in names if can_travel(namespace[name])]
+        return [found for name in sendable for found in self._assignment(namespace, name)]
 
     def _mirror(self, namespace: Namespace) -> Lazy:
         if id(namespace) not in self._mirrors:

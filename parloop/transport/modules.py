@@ -51,6 +51,11 @@ def _has_compiled_parts(package: str) -> bool:
     )
 
 
+def namespace_of(name: str) -> dict[str, Any]:
+    """A module's globals, or none if it has not been imported."""
+    return getattr(sys.modules.get(name), "__dict__", {})
+
+
 def module_of(namespace: dict[str, Any]) -> str | None:
     """The name of the module whose globals these are. Code from `exec` has none."""
     name = namespace.get("__name__")

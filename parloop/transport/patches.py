@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from parloop.transport.changes import Change, changes_in
 from parloop.transport.extensions import extensions
-from parloop.transport.modules import is_users_module
+from parloop.transport.modules import is_users_module, namespace_of
 from parloop.transport.places import Place, places_of
 
 
@@ -62,13 +62,13 @@ class Sources:
     def _changes(self) -> Iterator[tuple[dict[str, Any], Iterable[Change]]]:
         self._note_imports()
         for name, scan in list(self._scans.items()):
-            namespace = getattr(sys.modules.get(name), "__dict__", {})
+            namespace = namespace_of(name)
             if namespace.get("__file__") is not scan.path:
                 # What an earlier run of it has changed is still there.
                 scan = self._scans[name] = _scan(namespace, scan.changes)
             if scan.changes:
                 yield namespace, scan.changes
-        main = getattr(sys.modules.get("__main__"), "__dict__", {})
+        main = namespace_of("__main__")
         if type(cells := main.get("In")) is list and len(cells) != self._cells_read:  # IPython's
             is_reset = len(cells) < self._cells_read
             new, self._cells_read = cells[0 if is_reset else self._cells_read :], len(cells)

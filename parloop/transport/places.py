@@ -13,7 +13,7 @@ from parloop.transport.capture import defaults_of
 from parloop.transport.changes import Change, changes_in
 from parloop.transport.generators import generators_in
 from parloop.transport.instances import members_of
-from parloop.transport.modules import is_users_module
+from parloop.transport.modules import is_users_module, namespace_of
 
 # They hold what ties a process to its console or its caller, of which a worker has its own.
 _NEVER_PATCHED: Final = ("sys", "warnings", "parloop")
@@ -67,7 +67,7 @@ def places_of(change: Change, root: Any) -> Iterator[tuple[Place, Any]]:
 def _library_with(name: str, value: Any) -> ModuleType | None:
     """As after `from mpmath import mp`."""
     for home in library_of(type(value)), type(value).__module__:
-        if getattr(sys.modules.get(home), "__dict__", {}).get(name) is value:
+        if namespace_of(home).get(name) is value:
             return None if is_users_module(home) else sys.modules[home]
     return None
 
