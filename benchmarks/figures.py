@@ -95,12 +95,12 @@ def many_workers():
 @figure
 def captured_data():
     from parloop.transport.capture import Capture
-    from parloop.transport.refusals import check_captures
+    from parloop.transport.refusals import Checks
     from parloop.transport.writes import Writes
 
     def check(body):
         capture = Capture([("body", body)])
-        check_captures(body, capture, Writes(body, capture), {})
+        Checks().check_body(body, capture, Writes(body, capture), {})
 
     array, table = np.ones(2**27), {n: [n] for n in range(1_000_000)}
     for title, data in ("a 1 GB array", array), ("a dict of a million lists", table):

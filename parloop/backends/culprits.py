@@ -15,7 +15,13 @@ from parloop.transport.contents import OPAQUE_LIBRARIES
 from parloop.transport.definitions import is_mirrored
 from parloop.transport.instances import members_of
 from parloop.transport.ledger import Ledger
-from parloop.transport.modules import is_helper_namespace, is_importable, is_users_module, module_of
+from parloop.transport.modules import (
+    is_helper_namespace,
+    is_importable,
+    is_users_class,
+    is_users_module,
+    module_of,
+)
 from parloop.transport.pickling import To, loading_error, pickling_error
 
 Problem = Callable[[Any], Exception | None]
@@ -84,6 +90,7 @@ class Culprits:
             found
             for found in reversed(self._work.capture.variables)
             if type(found.value) not in (*ATOMS, FunctionType) and not is_mirrored(found.value)
+            if found.name != "__classdict__"  # of a class's annotations, which are not sent so
         ]
         # Globals first: the closures of code that a library has generated mean nothing to users.
         variables.sort(key=lambda found: not module_of(found.namespace or {}))
@@ -117,6 +124,6 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
         return [(f"[{index}]", item) for index, item in enumerate(value[:1000])]
     if hasattr(value, "__func__"):
         return [(".__self__", value.__self__)]
-    is_users = is_users_module(type(value).__module__) or type(value) in (type, ABCMeta)
+    is_users = is_users_class(type(value)) or type(value) in (type, ABCMeta)
     members = members_of(value).items() if is_users else ()
     return [(f".{name}", part) for name, part in members if not name.startswith("__")]

@@ -79,17 +79,15 @@ class Shipment:
         fields: Any = (job.as_tuple(), tables, self._generators)
         if quoted:
             fields = after(Lazy(add_to_scope, {name: value for _, name, value in quoted}), fields)
+        if (input_code := self._work.capture.input_code) and not self._work.is_pinned:
+            fields = after(input_code.common(), fields)
         if subclasses := self._work.capture.subclasses:  # first, so that they keep their order
             fields = after(subclasses, fields)
         self._culprits.excuse_what_would_not_load()
         try:
-            parcel = pack(fields, self.ledger, To.EVERY_WORKER, self._in_one_piece)
-        except Exception:
-            self._culprits.excuse_helpers_variables()
-            try:
-                parcel = pack(fields, self.ledger, To.EVERY_WORKER, self._in_one_piece)
-            except Exception as error:
-                raise self._culprits.blame_for_packing(error) from error
+            parcel = self._pack(fields, To.EVERY_WORKER)
+        except Exception as error:
+            raise self._culprits.blame_for_packing(error) from error
         if len(parcel.files) > MOST_FILES:
             raise TransferError(
                 f"The body uses more than {MOST_FILES - 1} shared arrays. Stack them into one."
@@ -123,7 +121,7 @@ class Shipment:
         cuts = chunk.cuts_of(chunk.start, chunk.stop)
         contents = (list(map(compact, columns)), cuts, chunk.attempt, chunk.is_suspect)
         try:
-            return pack(contents, self.ledger, To.WORKER, self._in_one_piece)
+            return self._pack(contents, To.WORKER)
         except Exception as error:
             for name, column in zip(self._work.names, columns):
                 for index, value in enumerate(column, chunk.start):
@@ -134,6 +132,13 @@ class Shipment:
                             "for open files, and build the object in the body."
                         ) from error
             raise
+
+    def _pack(self, value: Any, to: To) -> Parcel:
+        try:
+            return pack(value, self.ledger, to, self._in_one_piece)
+        except Exception:
+            self._culprits.excuse_helpers_variables()
+        return pack(value, self.ledger, to, self._in_one_piece)
 
     def fatal(self, error: BaseException) -> Fatal:
         """For an error of a worker's that is no iteration's."""

@@ -14,6 +14,7 @@ from parloop.core.errors import CheckpointError
 from parloop.core.messages import RESULTS, Chunk, Piece
 from parloop.core.values import ATOMS, MISSING
 from parloop.engine.plan import Plan
+from parloop.engine.reach import capture_without_input_code
 from parloop.engine.store import Store
 from parloop.transport.capture import Capture
 from parloop.transport.contents import in_this_thread
@@ -59,9 +60,7 @@ class Checkpoint:
         self._store = Store(path)
         self._digest = SteadyDigest if self._store.format > 1 else Digest
         try:
-            found = (
-                _fingerprint(job, capture, self._digest) if version is None else (version, {}, [])
-            )
+            found = _fingerprint(plan, job, self._digest) if version is None else (version, {}, [])
             version, extras, paths = found
             self._about = {"version": json.dumps(version)} | {k: v for k, v in extras.items() if v}
             self._captured_files = _stamps(p for p in paths if os.path.abspath(str(p)) != path)
@@ -192,10 +191,9 @@ class Checkpoint:
         return key + b"n" + self._seen[key].to_bytes(6), paths
 
 
-def _fingerprint(
-    job: Job, capture: Capture, make: type[Digest]
-) -> tuple[str, dict[str, str], list[str]]:
+def _fingerprint(plan: Plan, job: Job, make: type[Digest]) -> tuple[str, dict[str, str], list[str]]:
     """It leaves out the caches that the body fills and the lists that it only appends to."""
+    capture = capture_without_input_code(plan, job.body)
     writes = Writes(job.body, capture).found
     is_read = {write.label for write in writes if write.kind not in ("cache", "output")}
     unread = [write for write in writes if write.label not in is_read]

@@ -65,8 +65,8 @@ class Dispatcher:
         state.collector.combine()  # the last read may have ended a loop, or found stored results
         if state.feed.error:
             raise state.feed.error
-        if state.lost_write and state.run.finished:
-            raise state.lost_write
+        if state.checks.lost_write and state.run.finished:
+            raise state.checks.lost_write
         return False
 
     def stop(self, abort: bool) -> None:

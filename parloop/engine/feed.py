@@ -1,6 +1,7 @@
 """Cutting a loop's inputs into chunks."""
 
 from collections import deque
+from collections.abc import Callable
 from itertools import islice, repeat
 from math import inf
 from operator import itemgetter
@@ -22,7 +23,14 @@ _ROWS_PER_STEP: Final = 32
 
 
 class Feed:
-    def __init__(self, plan: Plan, capture: Capture, reads_ahead: bool, is_streamed: bool) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        capture: Capture,
+        reads_ahead: bool,
+        is_streamed: bool,
+        vet: Callable[[Capture], None] | None,
+    ) -> None:
         levels = plan.levels
         sources = [source for level in levels for source in level.sources]
         for source in sources:
@@ -37,6 +45,7 @@ class Feed:
         self._width = len(sources)
         self._reads_ahead = reads_ahead
         self._capture = capture
+        self._vet = vet
         self._rows: Any = None
 
     @property
@@ -79,7 +88,7 @@ class Feed:
         for level in self._levels if self._reads_ahead else ():
             for source in level.sources:
                 is_repeated = level is not self._levels[-1] or source.is_kept
-                copiers[source] = Copier(Guard(source.label, self._capture, is_repeated))
+                copiers[source] = Copier(Guard(source.label, self._capture, is_repeated, self._vet))
         return copiers
 
     def _cut(self, size: int) -> Chunk:

@@ -1,14 +1,15 @@
 """Random generators that come with the inputs. Copies of one would all give the same draws."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 from parloop.core.errors import CaptureError
 from parloop.core.values import ATOMS
-from parloop.transport.bytecode import mentions
+from parloop.transport.bytecode import DESCRIBING_METHODS, mentions
 from parloop.transport.capture import Capture
 from parloop.transport.contents import contents_of, parts_of, sampled_contents
 from parloop.transport.generators import generators_in, global_generator_module, is_generator
+from parloop.transport.input_code import Inputs
 from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_module
 
@@ -17,8 +18,7 @@ _ITEMS_SEARCHED: Final = 4
 # A fitted model or a distribution may hold a generator that only these draw from.
 _DRAWING_METHODS: Final = ("fit", "fit_predict", "fit_transform", "rvs", "sample", "split")
 _REFLECTION: Final = frozenset("getattr attrgetter vars __dict__ asdict astuple eval exec".split())
-# These name every field of a dataclass.
-_NEVER_DRAW: Final = frozenset(f"__{name}__" for name in "init repr eq hash lt le gt ge".split())
+_NEVER_DRAW: Final = DESCRIBING_METHODS | {"__init__"}
 
 
 def recurring_in(items: Any, capture: Capture, is_repeated: bool) -> Iterator[Any]:
@@ -39,14 +39,21 @@ class Guard:
     """For an iterator, whose generators come too late to be given a stream for each iteration."""
 
     def __init__(
-        self, label: str, capture: Capture | None = None, is_repeated: bool = False
+        self,
+        label: str,
+        capture: Capture | None = None,
+        is_repeated: bool = False,
+        vet: Callable[[Capture], None] | None = None,
     ) -> None:
+        """``vet`` is given what the code among the first items captures."""
         self.label = label
         self.captured = {id(found): found for _, found in capture.generators} if capture else {}
         self.to_search = _ITEMS_SEARCHED if capture else 0
         self._knows_body = capture is not None
         self._names = {"__call__", *(capture.names if capture else ())}
         self._is_repeated = is_repeated  # each item goes to several iterations
+        self._vet = vet
+        self._earlier: list[Any] = []  # the last item that brought code
         self._latest: dict[int, tuple[int, Any]] = {}
         self._idle: tuple[Any, type] | None = None  # the last one excused, with its item's type
 
@@ -89,9 +96,15 @@ class Guard:
         self.to_search -= 1
         if type(item) in ATOMS:
             return
-        # The search keeps one way to each object, so the named members go first.
-        classes = [cls for cls in type(item).__mro__ if is_users_module(cls.__module__)]
-        named = [pair for cls in classes for pair in vars(cls).items() if pair[0] in self._names]
-        for reach, generator in Capture([*named, ("", item)]).generators:
-            if not reach.library_depth and self._names.issuperset(reach.through):
+        behind = Capture([], inputs=Inputs([[item]], are_repeated=True), names=self._names)
+        earlier, self._earlier = (
+            self._earlier,
+            [item] if behind.functions and self.to_search else [],
+        )
+        if self._vet and behind.functions:
+            inputs = Inputs([[*earlier, item]], self._is_repeated)
+            self._vet(Capture([], inputs=inputs, names=self._names))
+        into_libraries = not behind.names.isdisjoint(_DRAWING_METHODS)
+        for reach, generator in behind.generators:
+            if (into_libraries or not reach.library_depth) and behind.is_used(reach):
                 yield generator

@@ -1,6 +1,8 @@
 """Where the search for captured objects starts: the body, and some of the inputs."""
 
+import sys
 from collections.abc import Iterator
+from itertools import chain
 from types import FunctionType
 from typing import Any, Final
 
@@ -9,22 +11,38 @@ from parloop.core.errors import CaptureError
 from parloop.core.values import ATOMS, SENTINELS, is_instance
 from parloop.engine.input_generators import recurring_in
 from parloop.engine.plan import Plan
+from parloop.engine.sources import Source
 from parloop.transport import lazy_imports
 from parloop.transport.capture import MOST_GENERATORS, Capture
+from parloop.transport.contents import parts_of, samples_of
 from parloop.transport.generators import global_generator_module
+from parloop.transport.input_code import Inputs
 
 _SAMPLES: Final = 32
 
 
 def capture_of(plan: Plan, body: Any) -> Capture:
     lazy_imports.forget_failures()
-    capture = Capture(_roots(plan, body), _bystanders(plan))
-    for level in plan.levels:
-        for source in level.sources:
-            for items in source.collections():
-                found = recurring_in(items, capture, is_repeated=len(plan.levels) > 1)
-                capture.add_generators(source.label.strip("`"), found)
+    sources = [source for level in plan.levels for source in level.sources]
+    collections = [(source.label, items) for source in sources for items in source.collections()]
+    is_nested = len(plan.levels) > 1
+    inputs = Inputs([_samples(items) for _, items in collections], are_repeated=is_nested)
+    capture = Capture(_roots(plan, body), chain(_bystanders(plan), _formulas(sources)), inputs)
+    for label, items in collections:
+        capture.add_generators(label.strip("`"), recurring_in(items, capture, is_nested))
     return capture
+
+
+def capture_without_input_code(plan: Plan, body: Any) -> Capture:
+    """What a checkpoint's version stands for. That code counts in each input's own key."""
+    return Capture(_roots(plan, body), _bystanders(plan))
+
+
+def _samples(items: Any) -> list[Any]:
+    """Functions are less alike than data is."""
+    if type(items) in (list, tuple) and items and callable(items[0]):
+        return [*items[:_SAMPLES], *samples_of(items[_SAMPLES:])]
+    return samples_of(items)
 
 
 def _roots(plan: Plan, body: Any) -> Iterator[tuple[str, Any]]:
@@ -50,6 +68,14 @@ def _bystanders(plan: Plan) -> Iterator[Any]:
                         yield value
                     elif type(value) not in ATOMS:
                         yield type(value)
+
+
+def _formulas(sources: list[Source]) -> Iterator[str]:
+    """Those in a dict, a column or a record."""
+    for source in sources if sys.modules.keys() & {"patsy", "formulaic"} else ():
+        for item in source.first_items(_SAMPLES):
+            parts = item, *parts_of(item, into_libraries=False)
+            yield from (part for part in parts if type(part) is str and "~" in part)
 
 
 def first_inputs(plan: Plan, body: Any, binding: Binding) -> dict[str, Any]:

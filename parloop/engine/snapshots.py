@@ -5,7 +5,7 @@ import sys
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, groupby, islice, starmap
+from itertools import chain, count, groupby, islice, starmap
 from types import CodeType, MappingProxyType, MethodType, ModuleType
 from typing import Any, Final
 
@@ -26,6 +26,7 @@ from parloop.transport.generators import (
 from parloop.transport.instances import (
     base_of,
     members_of,
+    reduce_count,
     reduce_instance,
     reducer_of,
     set_members,
@@ -70,6 +71,7 @@ class Copier:
             **dict.fromkeys((ModuleType, CodeType, property, weakref.ref), lambda _, same: same),
             MethodType: lambda copier, m: MethodType(m.__func__, copier._copy(m.__self__)),
             MappingProxyType: lambda copier, view: MappingProxyType(copier._temporary(dict(view))),
+            count: lambda copier, counter: copier._rebuilt(counter, *reduce_count(counter)),
             memoryview: lambda _, view: copy_of_view(view),
             GROUP_OF_GROUPBY: lambda _, group: iter(list(snapshots(guard.label, group))),
         }

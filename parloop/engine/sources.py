@@ -13,7 +13,7 @@ from parloop.core.errors import ParloopError
 from parloop.core.values import brief, is_frame, is_instance, length_of, library_of
 from parloop.engine.input_generators import Guard
 from parloop.engine.snapshots import Copier
-from parloop.engine.tables import SeriesValues, Table, Zipped, groups_in
+from parloop.engine.tables import SeriesValues, Stretches, Table, Zipped, groups_in
 from parloop.engine.unwrapping import repeated_by, table_behind
 from parloop.transport.capture import Capture
 from parloop.transport.contents import ITEMS_PER_CONTAINER
@@ -90,6 +90,14 @@ class Source:
         if type(self.values) is range:
             return []
         return _collections_in(table_behind(self.values) if self._is_one_shot else self.values)
+
+    def first_items(self, count: int) -> Iterable[Any]:
+        """If reading them has no effects, and copies no groups of rows."""
+        values = table_behind(self.values) if isinstance(self.values, Iterator) else self.values
+        if isinstance(values, Table):
+            return () if type(values) is Stretches else values[:count]
+        is_harmless = _is_stable(values) or is_instance(values, "pandas", "Series")
+        return islice(values, count) if is_harmless else ()
 
     @cached_property
     def _computes_unsafe_items(self) -> bool:

@@ -18,7 +18,7 @@ from parloop.engine.reach import capture_of, first_inputs, generators_in_use
 from parloop.engine.record import Run
 from parloop.engine.replay import replay
 from parloop.transport.capture import Capture
-from parloop.transport.refusals import check_captures
+from parloop.transport.refusals import Checks
 from parloop.transport.sealing import seal_of
 from parloop.transport.writes import Writes
 from parloop.workers.buffers import Detacher
@@ -45,17 +45,18 @@ class State:
         self.is_streamed = is_streamed
         binding = bind(body, plan.names, tuple(plan.setup))
         self.capture = capture_of(plan, body)
-        self.feed = Feed(plan, self.capture, backend != "sequential", is_streamed)
+        self.checks = Checks()
+        vet = None if backend.shares_memory else self.checks.check_input
+        self.feed = Feed(plan, self.capture, backend != "sequential", is_streamed, vet)
         is_threaded = backend.shares_memory and backend != "sequential"
         self._generators = generators_in_use(self.capture, is_threaded)
         writes = None
-        self.lost_write = None  # until a result other than None arrives
         self._seal = None
         if not backend.shares_memory:
             self._seal, samples = seal_of(body, self.capture), first_inputs(plan, body, binding)
             if samples or not self._seal:
                 writes = Writes(body, self.capture)
-                self.lost_write = check_captures(body, self.capture, writes, samples)
+                self.checks.check_body(body, self.capture, writes, samples)
         labels = Labels(plan, body, binding)
         self.collector = Collector(plan, self.feed.marks, run, labels, is_streamed)
         self.progress = Progress(plan.progress, self.feed.count, run)
@@ -137,8 +138,8 @@ class State:
         )
 
     def accept(self, pieces: list[Piece], rows_of: RowsOf) -> None:
-        if self.lost_write and not all(map(_is_only_none, pieces)):
-            self.lost_write = None
+        if self.checks.lost_write and not all(map(_is_only_none, pieces)):
+            self.checks.lost_write = None
         self.collector.accept(pieces, rows_of)
         if self.checkpoint:
             self.checkpoint.store(pieces)
@@ -151,7 +152,7 @@ class State:
             if results is None:
                 missing.append(chunk.part(start, stop))
             else:
-                self.lost_write = None
+                self.checks.lost_write = None
                 self.collector.accept([(start, stop, RESULTS, results)], chunk.rows)
         return missing
 

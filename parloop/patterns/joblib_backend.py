@@ -1,6 +1,7 @@
 """A joblib backend that runs the tasks of a ``Parallel`` call as a parloop loop.
 
-It uses three private attributes of Parallel: _backend, _original_iterator and _aborting.
+It uses three private attributes of Parallel (_backend, _original_iterator and _aborting), and the
+`items` of a batch.
 """
 
 import threading
@@ -95,8 +96,10 @@ class ParloopBackend(ParallelBackendBase):  # type: ignore[misc]
                 break
             self.parallel.dispatch_next()
 
-    def _results(self, batches: tuple[Callable[[], Any], ...]) -> Any:
-        loop = foreach(range(len(batches)), batches).progress(False)
+    def _results(self, batches: tuple[Any, ...]) -> Any:
+        # No loop looks inside a library's object for generators and lost writes, so tasks go apart.
+        tasks = [batch.items for batch in batches]
+        loop = foreach(number=range(len(batches)), batch=batches, tasks=tasks).progress(False)
         if self.parallel.timeout:
             loop = loop.timeout(self.parallel.timeout)
         if self.parallel.verbose or self.parallel.return_generator:

@@ -17,6 +17,9 @@ _BEFORE_RESUME: Final = bytes(
 _MARSHALLED_HEADER_BYTES: Final = 26
 _LONGEST_QUOTE: Final = 10_000
 
+# They name an object's class and every field, and do nothing with them.
+DESCRIBING_METHODS: Final = frozenset(f"__{name}__" for name in "repr eq hash lt le gt ge".split())
+
 Chain = tuple[str, ...]  # config.paths.root is ("config", "paths", "root")
 
 

@@ -4,7 +4,7 @@ import gc
 import io
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial
 from itertools import islice, repeat
@@ -22,9 +22,10 @@ from parloop.transport.contents import (
 )
 from parloop.transport.definitions import imported_modules, is_mirrored, used_globals
 from parloop.transport.generators import generators_in, global_generator_module, is_generator
+from parloop.transport.input_code import InputCode, Inputs
 from parloop.transport.instances import members_of
 from parloop.transport.lazy_imports import LAZY_IMPORT, resolve, resolve_all
-from parloop.transport.modules import is_users_module, is_users_namespace, module_of
+from parloop.transport.modules import is_users_class, is_users_namespace, module_of
 
 # Code is followed to its end, but data is only sampled, nearest first, so that size costs nothing.
 _DATA_BUDGET: Final = 1500
@@ -57,25 +58,39 @@ class Variable(NamedTuple):
 
 
 class Capture:
-    def __init__(self, roots: Iterable[tuple[str, Any]], bystanders: Iterable[Any] = ()) -> None:
-        """What only ``bystanders`` reach is recorded too, but counts as not in use."""
+    def __init__(
+        self,
+        roots: Iterable[tuple[str, Any]],
+        bystanders: Iterable[Any] = (),
+        inputs: Inputs | None = None,
+        names: Iterable[str] = (),
+    ) -> None:
+        """What only ``bystanders`` reach is recorded too, but counts as not in use.
+
+        ``names`` are those that code outside the search mentions.
+        """
+        self.roots, self.inputs, self.given_names = list(roots), inputs, names
         self.variables: list[Variable] = []
         self.functions: list[tuple[Reach, FunctionType]] = []  # the user's own
         self.identities: list[Any] = []  # objects that must come back as themselves
         self.generators: list[tuple[Reach, Any]] = []
         self.handles: list[tuple[Reach, str]] = []  # with what each is
-        self.names: set[str] = set()
+        self.names = set(names)
         self.draws_globally = False  # it names a function of `random` or `np.random`
         self.quoted: list[tuple[FunctionType, str]] = []  # globals that only strings refer to
         self.sql_tables: set[str] = set()  # those of them that only SQL does
         self.subclasses: list[type] = []  # of the user's classes, if code asks for them
+        self.input_code: InputCode | None = None
+        self.private: set[int] = set()  # addresses of what belongs to a single input
         self._quoted_names: dict[str, None] = {}
         self._seen: dict[int, Any] = {}
         self._budget = _DATA_BUDGET
         self._queue: deque[tuple[Reach, Any]] = deque()
-        for label, value in roots:
+        for label, value in self.roots:
             self._add(Reach(label), value)
         self._search()
+        if inputs and any(inputs.samples):
+            self._add_input_code(inputs)
         for value in bystanders:
             self._add(Reach("an input", _NEVER), value)
         self._search()
@@ -121,6 +136,8 @@ class Capture:
     def _add_variable(
         self, reach: Reach, name: str, value: Any, namespace: Any, attributes: Chain
     ) -> None:
+        if namespace is None and id(value) in self.private:
+            return
         self.variables.append(Variable(name, value, namespace, attributes))
         if isinstance(value, ModuleType) and "random" in (value.__name__, *attributes):
             self._visit_random_function(value, attributes)
@@ -132,13 +149,26 @@ class Capture:
             self._add(Reach(name, reach.through), value)
         elif not _has_plain_name(value):
             # A library's object may stand for an open file, whose name is harmless.
-            is_users = is_users_module(type(value).__module__)
+            is_users = is_users_class(type(value))
             self._add(Reach(name, reach.through if is_users else _NEVER), value)
 
     def _visit_random_function(self, found: Any, attributes: Chain) -> None:
         for name in attributes:
             found = vars(found).get(name) if isinstance(found, ModuleType) else None
         self.draws_globally |= global_generator_module(getattr(found, "__self__", None)) is not None
+
+    def _add_input_code(self, inputs: Inputs) -> None:
+        captured, may_be_more = set(self._seen), True
+        while may_be_more:
+            known = len(self.names)
+            found = self.input_code = InputCode(inputs, self.names)
+            self.private = found.private - captured
+            for label, callee in found.callees:
+                self._add(Reach(label), callee)
+            self._search()
+            may_be_more = bool(found.classes) and len(self.names) > known  # a method names another
+        for sentinel in found.sentinels:
+            self._add(Reach("an input"), sentinel)
 
     def _add_subclasses(self) -> None:
         for cls in self.identities:  # which grows
@@ -235,11 +265,19 @@ class Capture:
             self._add(reach, generator)
 
     def _visit_class(self, reach: Reach, cls: type) -> None:
-        if is_users_module(cls.__module__):
+        if is_users_class(cls):
             self.identities.append(cls)
             for base in cls.__bases__:
-                self._add(reach, base)
-            self._add_members(Reach(cls.__name__, reach.through), vars(cls).items())
+                self._add_type(reach, base)
+            members = self._members_of_class(cls)
+            self._add_members(Reach(cls.__name__, reach.through), members.items())
+
+    def _add_type(self, reach: Reach, cls: type) -> None:
+        """That of an instance, or a base, as opposed to a class that code holds."""
+        self._add(reach, cls)
+
+    def _members_of_class(self, cls: type) -> Mapping[str, Any]:
+        return vars(cls)
 
     def _add_members(self, reach: Reach, members: Iterable[tuple[Any, Any]]) -> None:
         for name, value in list(members):
@@ -263,8 +301,8 @@ class Capture:
                 label = name if isinstance(name, str) else f"argument {name} of partial()"
                 self._add_variable(reach, label, argument, None, ())
             return
-        self._add(reach, cls)
-        if not is_users_module(cls.__module__) and cls.__name__ != "SimpleNamespace":
+        self._add_type(reach, cls)
+        if not is_users_class(cls) and cls.__name__ != "SimpleNamespace":
             reach = reach._replace(library_depth=reach.library_depth or 1)
         members = members_of(value)
         self._budget -= 1 + len(members) // 4
@@ -314,7 +352,7 @@ def _handle_kind(value: Any, library_depth: int) -> str | None:
     if library_depth:
         return None
     if hasattr(cls, "rollback") or (hasattr(cls, "fetchone") and hasattr(cls, "execute")):
-        return None if is_users_module(cls.__module__) else "a database connection"
+        return None if is_users_class(cls) else "a database connection"
     is_iterator = hasattr(cls, "__next__") and cls is not repeat
     return "an iterator" if is_iterator else None
 

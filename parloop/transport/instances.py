@@ -13,7 +13,7 @@ from types import MemberDescriptorType
 from typing import Any, Final
 
 from parloop.core.values import ancestors_of, library_of
-from parloop.transport.modules import is_users_function, is_users_module
+from parloop.transport.modules import is_users_class, is_users_function
 
 _IMMUTABLE_BASES: Final = (int, float, complex, str, bytes, tuple)
 _MUTABLE_BASES: Final = (defaultdict, OrderedDict, dict, list, set)
@@ -110,7 +110,7 @@ def _fill_with_attributes(value: Any, contents: tuple[list[Any], dict[str, Any]]
 
 def _would_run_its_code(cls: type) -> bool:
     if (base := base_of(cls)) in _MUTABLE_BASES:
-        return is_users_module(cls.__module__)
+        return is_users_class(cls)
     guards_slots = bool(slots_of(cls)) and is_users_function(cls.__setattr__)
     maker = next(ancestor for ancestor in cls.__mro__ if "__new__" in vars(ancestor))
     converts = is_users_function(cls.__new__) and "_fields" not in vars(maker)  # no named tuple's
@@ -169,3 +169,10 @@ def set_usual_state(value: Any, state: Any) -> None:
         return
     for members in state if isinstance(state, tuple) else [state]:  # the second has the slots
         set_members(value, members or {})
+
+
+def reduce_count(counter: Any) -> tuple[Any, ...]:
+    """Python does not pickle `itertools.count`, with which objects number things."""
+    from ast import literal_eval
+
+    return type(counter), literal_eval(f"({repr(counter).removeprefix('count(')[:-1]},)")

@@ -71,6 +71,10 @@ def is_users_namespace(namespace: dict[str, Any]) -> bool:
     return name is None or is_users_module(name)
 
 
+def is_users_class(cls: type) -> bool:
+    return cls.__module__ != "builtins" and is_users_module(cls.__module__)  # the first is quick
+
+
 def is_users_function(value: Any) -> bool:
     """It may be a class method or a static one."""
     function = getattr(value, "__func__", value)

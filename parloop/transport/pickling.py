@@ -8,7 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from itertools import groupby
+from itertools import count, groupby
 from struct import Struct
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
@@ -26,7 +26,7 @@ from parloop.transport.contents import THREAD_STATE
 from parloop.transport.exceptions import reduce_exception
 from parloop.transport.generators import global_generator, global_generator_module
 from parloop.transport.indexes import reduce_labels, reduce_range, reduce_series
-from parloop.transport.instances import reducer_of
+from parloop.transport.instances import reduce_count, reducer_of
 from parloop.transport.lazy_imports import LAZY_IMPORT, reduce_lazy_import
 from parloop.transport.ledger import Ledger, callers_classes, inherited_class, known, loading, noted
 from parloop.transport.modules import (
@@ -299,6 +299,7 @@ _REDUCERS: Final[dict[type, _Reducer]] = {
     CellType: lambda _, cell: definitions.reduce_cell(cell),
     MethodType: lambda _, method: (_bind_method, (method.__func__, method.__self__)),
     memoryview: lambda _, view: reduce_view(view),
+    count: lambda _, counter: reduce_count(counter),
     Struct: lambda _, layout: (Struct, (layout.format,)),
     GROUP_OF_GROUPBY: lambda _, group: (iter, (list(group),)),
     functools.partialmethod: lambda _, m: (_partial_method, (m.func, m.args, m.keywords)),

@@ -13,7 +13,7 @@ from parloop.transport.capture import defaults_of
 from parloop.transport.changes import Change, changes_in
 from parloop.transport.generators import generators_in
 from parloop.transport.instances import members_of
-from parloop.transport.modules import is_users_module, namespace_of
+from parloop.transport.modules import is_users_class, is_users_module, namespace_of
 
 # They hold what ties a process to its console or its caller, of which a worker has its own.
 _NEVER_PATCHED: Final = ("sys", "warnings", "parloop")
@@ -42,7 +42,7 @@ def attribute_of(owner: Any, name: str) -> Any:
     if (own := members_of(owner).get(name, MISSING)) is not MISSING:
         return own
     is_property = type(getattr(cls, name, None)) in (property, GetSetDescriptorType)
-    if is_property and not is_users_module(cls.__module__):
+    if is_property and not is_users_class(cls):
         with suppress(Exception):
             return getattr(owner, name)
     return MISSING

@@ -1,21 +1,57 @@
 """Saying by name what workers could not do as the plain loop does."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from parloop.core.errors import CaptureError, warn
-from parloop.transport.capture import Capture
+from parloop.transport.capture import Capture, Reach
+from parloop.transport.handles import handle_in_use
 from parloop.transport.mutators import changed_input
 from parloop.transport.writes import Writes
 
 
-def check_captures(
-    body: Any, capture: Capture, writes: Writes, samples: dict[str, Any]
-) -> CaptureError | None:
-    """Raise or warn before work starts. ``samples`` has an input for some of the parameters.
+class Checks:
+    """Those of one loop whose workers have their own memory."""
 
-    An error that is returned applies if the body gives nothing but None.
-    """
-    _refuse_handles(capture)
+    def __init__(self) -> None:
+        self.lost_write: CaptureError | None = None  # it applies if all results are None
+        self._has_warned = False
+
+    def check_body(
+        self, body: Any, capture: Capture, writes: Writes, samples: dict[str, Any]
+    ) -> None:
+        """``samples`` has an input for some of the parameters."""
+        self._check(capture, writes)
+        is_idle = samples and writes.returns_nothing and not writes.found
+        if is_idle and (name := changed_input(body, samples)):
+            raise CaptureError(
+                f"The body changes its input `{name}` and returns nothing. A worker changes only "
+                f"its own copy, so the work would be lost. End the body with `return {name}`."
+            )
+
+    def check_input(self, capture: Capture) -> None:
+        """For code that an iterator brings, which cannot be known before work starts."""
+        self._check(capture, Writes(None, capture))
+
+    def _check(self, capture: Capture, writes: Writes) -> None:
+        if handle := handle_in_use(capture):
+            _refuse_handle(*handle)
+        _refuse_carried(writes)
+        lost = next(
+            (_lost_write(write.label) for write in writes.found if write.kind != "cache"), None
+        )
+        if lost and writes.returns_nothing:
+            raise lost
+        if writes.found and not self._has_warned:
+            self.lost_write, self._has_warned = lost, True
+            labels = ", ".join(dict.fromkeys(f"`{write.label}`" for write in writes.found))
+            warn(
+                f"The body changes {labels}. Each worker changes its own copy, and yours stays as "
+                "it is. That is fine for a cache; otherwise return the value from the body, or "
+                "use parloop.shared for a NumPy array."
+            )
+
+
+def _refuse_carried(writes: Writes) -> None:
     for label, _, kind in writes.found:
         if kind == "carried":
             raise CaptureError(
@@ -23,22 +59,6 @@ def check_captures(
                 "would depend on what the same worker ran before. Work on a copy made in the "
                 "body: sklearn.clone(model), array.copy(), rng.permutation(array)."
             )
-    lost = next((_lost_write(label) for label, _, kind in writes.found if kind != "cache"), None)
-    if lost and writes.returns_nothing:
-        raise lost
-    if writes.found:
-        labels = ", ".join(dict.fromkeys(f"`{write.label}`" for write in writes.found))
-        warn(
-            f"The body changes {labels}. Each worker changes its own copy, and yours stays as it "
-            "is. That is fine for a cache; otherwise return the value from the body, or use "
-            "parloop.shared for a NumPy array."
-        )
-    elif samples and writes.returns_nothing and (name := changed_input(body, samples)):
-        raise CaptureError(
-            f"The body changes its input `{name}` and returns nothing. A worker changes only its "
-            f"own copy, so the work would be lost. End the body with `return {name}`."
-        )
-    return lost
 
 
 def _lost_write(label: str) -> CaptureError:
@@ -49,18 +69,16 @@ def _lost_write(label: str) -> CaptureError:
     )
 
 
-def _refuse_handles(capture: Capture) -> None:
-    for reach, kind in capture.handles:
-        if capture.is_used(reach):
-            label = reach.label
-            name = label if label.isidentifier() else "handle"
-            remedy = (
-                f"Make it a variable of the loop: foreach(..., item={label})."
-                if kind == "an iterator"
-                else f"Let each worker open its own with .setup({name}=lambda: ...) and add the "
-                f"parameter `{name}` to the body, or return the data and write it after the loop."
-            )
-            raise CaptureError(
-                f"`{label}` {'holds' if reach.library_depth else 'is'} {kind} from outside the "
-                f"loop, which workers cannot share. {remedy}"
-            )
+def _refuse_handle(reach: Reach, kind: str) -> NoReturn:
+    label = reach.label
+    name = label if label.isidentifier() else "handle"
+    remedy = (
+        f"Make it a variable of the loop: foreach(..., item={label})."
+        if kind == "an iterator"
+        else f"Open it inside the body, or once per worker with .setup({name}=lambda: ...) and a "
+        f"parameter `{name}` on the body, or return the data and write it after the loop."
+    )
+    raise CaptureError(
+        f"`{label}` {'holds' if reach.library_depth else 'is'} {kind} from outside the loop, "
+        f"which workers cannot share. {remedy}"
+    )

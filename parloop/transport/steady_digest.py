@@ -13,7 +13,7 @@ from typing import Any, Final
 
 from parloop.core.values import ATOMS, is_instance, library_of
 from parloop.transport.digest import Digest
-from parloop.transport.modules import is_users_module
+from parloop.transport.modules import is_users_class
 
 _FEW_STEPS: Final = 32  # what takes no more is hashed anew each time, like an equal copy of it
 _DEEPEST: Final = 40
@@ -136,7 +136,7 @@ class SteadyDigest(Digest):
 
     def _state_of(self, cls: type, state: Any) -> Any:
         state = super()._state_of(cls, state)
-        if is_users_module(cls.__module__) or library_of(cls) in _MERE_RECORDS:
+        if is_users_class(cls) or library_of(cls) in _MERE_RECORDS:
             return state
         if type(state) is tuple and len(state) == 2 and type(state[1]) is dict:  # it has slots
             return _lasting(cls, state[0]), _lasting(cls, state[1])

@@ -44,7 +44,10 @@ class Writes:
     def __init__(self, body: Any, capture: Capture) -> None:
         self.found: list[Write] = []
         self._traced: dict[tuple[int, ...], bool] = {}
+        self._private = capture.private
         self.returns_nothing = self._trace(_Found("self", body), [], {}, is_body=True)
+        for label, callee in capture.input_code.callees if capture.input_code else ():
+            self._trace(_Found(label, callee), [], {})
         for reach, function in capture.functions:  # also those that only a library will call
             if not reach.through and function is not body:
                 self._trace(_Found(reach.label, function), [], {})
@@ -98,6 +101,9 @@ class Writes:
             if cell != CellType()
         }
         scope |= {name: _Found(name, value) for name, value in defaults_of(function).items()}
+        scope = {
+            k: found for k, found in scope.items() if found and id(found.value) not in self._private
+        }
         scope |= dict(zip(code.co_varnames[: code.co_argcount], arguments)) | keywords
         key = (id(function), *(id(found.value) for found in scope.values() if found))
         if key not in self._traced and len(self._traced) < _MOST_CALLS:
