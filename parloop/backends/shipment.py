@@ -118,8 +118,12 @@ class Shipment:
         if is_there and not (chunk.cuts or chunk.attempt or chunk.is_suspect):
             return EMPTY
         columns = [] if is_there else chunk.columns_of(chunk.start, chunk.stop)
+        is_slice = bool(columns) and columns[0] is not chunk.columns[0]
+        if chunk.columns is self._work.tables and not is_slice:  # the user's own lists
+            columns, is_slice = [column[:] for column in columns], True
+        compacted = [compact(column, is_slice) for column in columns]
         cuts = chunk.cuts_of(chunk.start, chunk.stop)
-        contents = (list(map(compact, columns)), cuts, chunk.attempt, chunk.is_suspect)
+        contents = (compacted, cuts, chunk.attempt, chunk.is_suspect)
         try:
             return self._pack(contents, To.WORKER)
         except Exception as error:

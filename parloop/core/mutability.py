@@ -7,6 +7,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import compress, count
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, Final
 
@@ -48,6 +49,13 @@ def _references(values: list[Any], index: int) -> int:
 
 
 _ALONE: Final = _references([object()], 0)
+_ALONE_IN_BULK: Final = max(map(sys.getrefcount, [object()]))
+
+
+def held_by_more_than(holders: int, values: list[Any]) -> list[int]:
+    """The positions of those that have more references, counting the one from the list."""
+    too_many = _ALONE_IN_BULK + holders
+    return list(compress(count(), map(too_many.__le__, map(sys.getrefcount, values))))
 
 
 def can_wait(results: list[Any]) -> bool:

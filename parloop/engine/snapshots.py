@@ -103,16 +103,22 @@ class Copier:
             return (row[:] if are_constant(map(type, row)) else item(row) for row in values)
         if cls is dict:
             return (x.copy() if are_constant(map(type, x.values())) else item(x) for x in values)
-        return self._instances(values) if base_of(cls) is object else map(item, values)
+        return self._instances(cls, values) if base_of(cls) is object else map(item, values)
 
-    def _instances(self, values: Iterator[Any]) -> Iterator[Any]:
+    def _instances(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
         """After one that holds more than constants, it is not worth checking the next few."""
+        has_only_dict = cls.__dictoffset__ and not slots_of(cls)
         for value in values:
-            if self._are_constant(map(type, (members := members_of(value)).values())):
-                set_members(twin := object.__new__(type(value)), members)
-                yield twin
-            else:
+            members = value.__dict__ if has_only_dict else members_of(value)
+            if not self._are_constant(map(type, members.values())):
                 yield from map(self._item, chain([value], islice(values, _UNCHECKED_INSTANCES)))
+                continue
+            twin: Any = object.__new__(cls)
+            if has_only_dict:
+                twin.__dict__.update(members)
+            else:
+                set_members(twin, members)
+            yield twin
 
     def _item(self, value: Any) -> Any:
         self._items += 1

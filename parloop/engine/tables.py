@@ -145,7 +145,7 @@ class Zipped(Table):
         return Zipped([column[start:stop] for column in self.columns])
 
     def __reduce__(self) -> Any:
-        return Zipped, (list(map(compact, self.columns)),)
+        return Zipped, ([compact(column, is_slice=True) for column in self.columns],)
 
 
 def groups_in(grouped: Any) -> Stretches | list[Any]:
