@@ -92,14 +92,7 @@ class Collector:
         self.first_failure: Failure | None = None  # of those that stop the loop
 
     def accept(self, pieces: Iterable[Piece], rows_of: RowsOf) -> None:
-        for start, stop, kind, value in pieces:
-            self._run.finished += stop - start
-            if kind == FAILED:
-                (row,) = rows_of(start, stop)
-                if self._stops_loop(Failure(start, self._labels.of(row), value)):
-                    continue
-                if self._plan.errors == "pass":
-                    kind, value = RESULTS, [value]
+        for start, stop, kind, value in self._under_policy(pieces, rows_of):
             if self._plan.is_labeled and kind is RESULTS:
                 value = self._labels.attach(rows_of(start, stop), value)
             self._ordering.add((start, stop, kind, value))
@@ -152,6 +145,26 @@ class Collector:
         for index in list(given)[: max(folded, 0)]:
             del found[index]
         return dict(sorted(found.items()))
+
+    def _under_policy(self, pieces: Iterable[Piece], rows_of: RowsOf) -> list[Piece]:
+        """Failures that are passed on join the results around them, as each piece takes time."""
+        kept: list[Piece] = []
+        joined: list[Any] = []  # the last piece's results, if they are a list of our own
+        for start, stop, kind, value in pieces:
+            self._run.finished += stop - start
+            if kind == FAILED:
+                (row,) = rows_of(start, stop)
+                if self._stops_loop(Failure(start, self._labels.of(row), value)):
+                    continue
+                if self._plan.errors == "pass":
+                    kind, value = RESULTS, [value]
+            if kind is RESULTS and kept and kept[-1][1:3] == (start, RESULTS):
+                start, _, _, earlier = kept.pop()
+                joined = earlier if earlier is joined else earlier.copy()
+                joined += value
+                value = joined
+            kept.append((start, stop, kind, value))
+        return kept
 
     def _stops_loop(self, failure: Failure) -> bool:
         index, variables, error = failure
