@@ -19,7 +19,7 @@ from parloop.engine.store import Store
 from parloop.transport.capture import Capture
 from parloop.transport.contents import in_this_thread
 from parloop.transport.definitions import ForeignCode
-from parloop.transport.digest import Digest, of_variable
+from parloop.transport.digest import Digest, indistinguishable, of_variable
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack
@@ -49,8 +49,11 @@ class Checkpoint:
         self.forget_outer_values()
         self._draws = job.streams is not None
         self._ledger = Ledger(is_forked=True, scope=capture.home())
+        capture = capture_without_input_code(plan, job.body)
         self._ledger.note_inherited(capture.identities)
         self._seen: Counter[bytes] = Counter()
+        self._left_out: dict[int, tuple[bytes, list[Any]]] = {}  # of each variable's last value
+        self._ambiguous: type | None = None
         self._awaited: dict[int, tuple[bytes, str]] = {}
         self._unwritten: list[tuple[bytes, str, bytes]] = []
         self._unwritten_bytes = 0
@@ -60,7 +63,9 @@ class Checkpoint:
         self._store = Store(path)
         self._digest = SteadyDigest if self._store.format > 1 else Digest
         try:
-            found = _fingerprint(plan, job, self._digest) if version is None else (version, {}, [])
+            found = (
+                _fingerprint(job, capture, self._digest) if version is None else (version, {}, [])
+            )
             version, extras, paths = found
             self._about = {"version": json.dumps(version)} | {k: v for k, v in extras.items() if v}
             self._captured_files = _stamps(p for p in paths if os.path.abspath(str(p)) != path)
@@ -168,6 +173,8 @@ class Checkpoint:
                     f"holds a result for iteration {index} that cannot be loaded ({error!r})",
                     "Bring back the class or library that it needs, or delete the file",
                 ) from error
+        if self._ambiguous:  # what an earlier release has stored for such inputs still loads
+            raise indistinguishable(self._ambiguous)
         if stored:
             self._outdated.add(key)
         self._awaited[index] = (key, json.dumps(stamps) if stamps else "")
@@ -179,7 +186,9 @@ class Checkpoint:
         for position, value in enumerate(values):
             last, digest, found = self._outer[position]
             if last is not value:  # an outer variable may be large, and is the same for long
-                digest, found = of_variable(self._names[position], value, self._digest)
+                digest, found, left_out = of_variable(self._names[position], value, self._digest)
+                if left_out:
+                    self._note_left_out(position, digest, left_out)
                 if position < self._outer_width or type(value) in ATOMS:
                     self._outer[position] = (value, digest, found)
             digests.append(digest)
@@ -190,10 +199,19 @@ class Checkpoint:
         self._seen[key] += 1
         return key + b"n" + self._seen[key].to_bytes(6), paths
 
+    def _note_left_out(self, position: int, digest: bytes, left_out: list[Any]) -> None:
+        """If neighbours differ only in what cannot be hashed, the loop is over just that."""
+        last_digest, last_left_out = self._left_out.get(position, (b"", []))
+        for part, other in zip(left_out, last_left_out) if digest == last_digest else ():
+            if part is not other:
+                self._ambiguous = type(part)
+        self._left_out[position] = digest, left_out
 
-def _fingerprint(plan: Plan, job: Job, make: type[Digest]) -> tuple[str, dict[str, str], list[str]]:
+
+def _fingerprint(
+    job: Job, capture: Capture, make: type[Digest]
+) -> tuple[str, dict[str, str], list[str]]:
     """It leaves out the caches that the body fills and the lists that it only appends to."""
-    capture = capture_without_input_code(plan, job.body)
     writes = Writes(job.body, capture).found
     is_read = {write.label for write in writes if write.kind not in ("cache", "output")}
     unread = [write for write in writes if write.label not in is_read]

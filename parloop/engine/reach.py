@@ -34,7 +34,7 @@ def capture_of(plan: Plan, body: Any) -> Capture:
 
 
 def capture_without_input_code(plan: Plan, body: Any) -> Capture:
-    """What a checkpoint's version stands for. That code counts in each input's own key."""
+    """For a checkpoint, which must not depend on a sample. That code is in each input's key."""
     return Capture(_roots(plan, body), _bystanders(plan))
 
 

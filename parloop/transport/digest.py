@@ -32,20 +32,26 @@ _DESCRIPTIVE: Final = frozenset(
 )
 
 
-def of_variable(name: str | int | None, value: Any, make: type[Digest]) -> tuple[bytes, list[Any]]:
-    """The hash of a loop's variable, and all in its value that may name a file."""
+def of_variable(
+    name: str | int | None, value: Any, make: type[Digest]
+) -> tuple[bytes, list[Any], list[Any]]:
+    """The hash of a loop's variable, all in it that may name a file, and the parts left out."""
     if type(value) in (int, float):  # the same bytes as below, in a third of the time
         data = _before_value(name) + marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES)
-        return blake2b(data, digest_size=_BYTES).digest(), []
+        return blake2b(data, digest_size=_BYTES).digest(), [], []
     digest = make()
     key = digest.of((name, value))
     if cls := digest.unknown:
-        raise CheckpointError(
-            f"A checkpoint cannot tell one {cls.__module__}.{cls.__name__} from another, as they "
-            "cannot be pickled. Loop over their names, paths or positions, and look them up in "
-            "the body."
-        )
-    return key, digest.paths[isinstance(name, str) :]
+        raise indistinguishable(cls)
+    return key, digest.paths[isinstance(name, str) :], digest.left_out
+
+
+def indistinguishable(cls: type) -> CheckpointError:
+    return CheckpointError(
+        f"A checkpoint cannot tell one {cls.__module__}.{cls.__name__} from another, as they "
+        "cannot be pickled. Loop over their names, paths or positions, and look them up in the "
+        "body."
+    )
 
 
 @lru_cache
@@ -63,6 +69,7 @@ class Digest:
         self.paths: list[Any] = []
         self.thread_state: list[Any] = []  # what these hold is not part of the hash
         self.unknown: type | None = None  # of a value whose contents could not be hashed
+        self.left_out: list[Any] = []  # such values inside objects
         self._ignored = ignored
         self._ignored_names = names
         self._hash = blake2b(digest_size=_BYTES)

@@ -7,9 +7,11 @@ import functools
 import re
 from collections import deque
 from collections.abc import MappingView
+from itertools import count
 from math import inf
 from types import FunctionType, MappingProxyType
 from typing import Any, Final
+from weakref import ref
 
 from parloop.core.values import ATOMS, is_instance, library_of
 from parloop.transport.digest import Digest
@@ -101,9 +103,12 @@ class SteadyDigest(Digest):
             self._add_all("view", (value.format, value.shape, bytes(value)))
         else:
             super()._add_opaque(value, cls)
-            # Inside an object, it is most likely that object's machinery.
-            if not self._objects_open and library_of(cls) not in _SYNCHRONISING:
+            if library_of(cls) in _SYNCHRONISING:
+                return
+            if not self._objects_open:
                 self.unknown = cls
+            elif cls is not count and cls is not ref:  # which are mere machinery
+                self.left_out.append(value)
 
     def _add_set(self, items: Any) -> None:
         """In the order of a hash of how each begins, as they may all lead to each other."""

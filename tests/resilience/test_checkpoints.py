@@ -316,7 +316,7 @@ def test_a_result_with_the_code_of_another_python_is_made_again(tmp_path):
 @pytest.mark.parametrize("digest", [Digest, SteadyDigest])
 def test_a_number_has_the_key_that_its_format_gives_it(name, digest):
     for value in 0, -1, 2**31, -(10**40), 0.0, -0.0, 1.5, float("nan"), True:
-        assert of_variable(name, value, digest) == (digest().of((name, value)), [])
+        assert of_variable(name, value, digest) == (digest().of((name, value)), [], [])
 
 
 def test_stored_code_counts_by_the_python_that_compiled_it(tmp_path, monkeypatch):

@@ -4,12 +4,13 @@ import argparse
 import dataclasses
 import functools
 import random
+import re
 import shutil
 import sqlite3
 import textwrap
 import threading
 from contextlib import closing
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
 from types import MappingProxyType
 
@@ -176,3 +177,26 @@ def test_a_file_in_format_1_grows_in_that_format(tmp_path):
     assert sample_loop(path).do(lambda key: pytest.fail("ran again")) == first
     with closing(sqlite3.connect(path)) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (1,)
+
+
+@dataclasses.dataclass
+class Hit:
+    match: object
+    number: int = 0
+
+
+@pytest.mark.parametrize("wrap", [list, lambda hits: (hit for hit in hits)])
+def test_inputs_that_differ_only_in_an_unpicklable_part_are_refused(tmp_path, wrap):
+    for text in "ab", "cd":
+        loop = foreach(wrap(map(Hit, re.finditer(".", text)))).checkpoint(tmp_path / "c")
+        with pytest.raises(CheckpointError, match=r"one re\.Match from another"):
+            loop.do(lambda hit: hit.match[0])
+
+
+def test_inputs_with_unpicklable_machinery_are_taken(tmp_path):
+    shared = re.match("a", "a")
+    hits = [Hit(shared), Hit(shared), *(Hit(re.match("a", "a"), n) for n in (1, 2))]
+    hits += [Hit(make()) for make in (count, count, threading.Lock, threading.Lock)]
+    loop = foreach(hits).checkpoint(tmp_path / "c", version="1")
+    numbers = loop.do(lambda hit: hit.number)
+    assert loop.do(lambda hit: None) == numbers == [hit.number for hit in hits]
