@@ -7,7 +7,6 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import compress, count
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, Final
 
@@ -52,10 +51,9 @@ _ALONE: Final = _references([object()], 0)
 _ALONE_IN_BULK: Final = max(map(sys.getrefcount, [object()]))
 
 
-def held_by_more_than(holders: int, values: list[Any]) -> list[int]:
-    """The positions of those that have more references, counting the one from the list."""
-    too_many = _ALONE_IN_BULK + holders
-    return list(compress(count(), map(too_many.__le__, map(sys.getrefcount, values))))
+def are_held_by_more_than(holders: int, values: list[Any]) -> Iterator[bool]:
+    """For each, whether it has more references than that, counting the one from the list."""
+    return map((_ALONE_IN_BULK + holders).__le__, map(sys.getrefcount, values))
 
 
 def can_wait(results: list[Any]) -> bool:

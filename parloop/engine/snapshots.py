@@ -6,7 +6,7 @@ import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, count, groupby, islice, starmap
-from types import CodeType, MappingProxyType, MethodType, ModuleType
+from types import CodeType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Final
 
 from parloop.core.errors import ParloopError, TransferError
@@ -67,6 +67,7 @@ class Copier:
             tuple: Copier._tuple,
             **dict.fromkeys((OrderedDict, defaultdict, Counter), Copier._special_dict),
             **dict.fromkeys((set, frozenset, deque), Copier._collection),
+            SimpleNamespace: Copier._instance,
             bytearray: lambda _, buffer: buffer.copy(),
             **dict.fromkeys((ModuleType, CodeType, property, weakref.ref), lambda _, same: same),
             MethodType: lambda copier, m: MethodType(m.__func__, copier._copy(m.__self__)),
@@ -103,9 +104,10 @@ class Copier:
             return (row[:] if are_constant(map(type, row)) else item(row) for row in values)
         if cls is dict:
             return (x.copy() if are_constant(map(type, x.values())) else item(x) for x in values)
-        return self._instances(cls, values) if base_of(cls) is object else map(item, values)
+        is_plain = cls is SimpleNamespace or base_of(cls) is object
+        return self._instances(cls, values) if is_plain else map(item, values)
 
-    def _instances(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
+    def _instances(self, cls: Any, values: Iterator[Any]) -> Iterator[Any]:
         """After one that holds more than constants, it is not worth checking the next few."""
         has_only_dict = cls.__dictoffset__ and not slots_of(cls)
         for value in values:
@@ -113,7 +115,7 @@ class Copier:
             if not self._are_constant(map(type, members.values())):
                 yield from map(self._item, chain([value], islice(values, _UNCHECKED_INSTANCES)))
                 continue
-            twin: Any = object.__new__(cls)
+            twin = cls.__new__(cls)
             if has_only_dict:
                 twin.__dict__.update(members)
             else:
@@ -202,7 +204,8 @@ class Copier:
         return tuple(map(self._copy, value))
 
     def _instance(self, value: Any) -> Any:
-        twin = self._memo[id(value)] = object.__new__(type(value))
+        cls: Any = type(value)
+        twin = self._memo[id(value)] = cls.__new__(cls)
         self._objects_entered += 1
         members = members_of(value).copy()
         for name, part in members.items():

@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial
-from itertools import islice, repeat
+from itertools import islice
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, NamedTuple
 
-from parloop.core.values import ATOMS, DICTS, SENTINELS, brief, is_instance, library_of
+from parloop.core.values import ATOMS, DICTS, SENTINELS, brief, library_of
 from parloop.transport.bytecode import Chain, mentions, quoted_names, sql_tables
 from parloop.transport.contents import (
     CONTAINERS,
@@ -22,6 +22,7 @@ from parloop.transport.contents import (
 )
 from parloop.transport.definitions import imported_modules, is_mirrored, used_globals
 from parloop.transport.generators import generators_in, global_generator_module, is_generator
+from parloop.transport.handles import handle_kind
 from parloop.transport.input_code import InputCode, Inputs
 from parloop.transport.instances import members_of
 from parloop.transport.lazy_imports import LAZY_IMPORT, resolve, resolve_all
@@ -121,6 +122,9 @@ class Capture:
 
     def is_used(self, reach: Reach) -> bool:
         return all(name in self.names or name.startswith("__") for name in reach.through)
+
+    def handle_in_use(self) -> tuple[Reach, str] | None:
+        return next((handle for handle in self.handles if self.is_used(handle[0])), None)
 
     def _search(self) -> None:
         while self._queue:
@@ -226,7 +230,7 @@ class Capture:
             self.generators.append((reach, value))
         elif issubclass(cls, THREAD_STATE):
             self._visit_thread_state(reach, value)
-        elif kind := _handle_kind(value, reach.library_depth):
+        elif kind := handle_kind(value, reach.library_depth):
             self.handles.append((reach, kind))
         elif self._budget > 0 and reach.library_depth <= _DEPTH_IN_LIBRARY_OBJECTS:
             self._visit_data(reach, value)
@@ -336,35 +340,8 @@ def defaults_of(function: FunctionType) -> dict[str, Any]:
     return dict(by_position) | (function.__kwdefaults__ or {})
 
 
-def _handle_kind(value: Any, library_depth: int) -> str | None:
-    """What to call an object that has a position or a peer, which workers cannot share.
-
-    Inside a library's object, only what is beyond repair counts: connection pools reconnect, and
-    a forked worker reopens the files that are only read.
-    """
-    cls = type(value)
-    if issubclass(cls, io.IOBase):
-        if issubclass(cls, io.StringIO | io.BytesIO) or _is_console(value) or value.closed:
-            return None
-        return "an open file" if not library_depth or value.writable() else None
-    if is_instance(value, "socket", "socket"):
-        return "an open connection" if library_depth <= 2 and value.fileno() >= 0 else None
-    if library_depth:
-        return None
-    if hasattr(cls, "rollback") or (hasattr(cls, "fetchone") and hasattr(cls, "execute")):
-        return None if is_users_class(cls) else "a database connection"
-    is_iterator = hasattr(cls, "__next__") and cls is not repeat
-    return "an iterator" if is_iterator else None
-
-
 def _has_plain_name(value: Any) -> bool:
     """Whether `value.name` is mere data, and no method or property that may reach further."""
     owners = (members_of(value), *map(vars, type(value).__mro__))
     name = next((owner["name"] for owner in owners if "name" in owner), value)
     return type(name) in ATOMS or issubclass(type(value), io.IOBase)
-
-
-def _is_console(stream: Any) -> bool:
-    return any(
-        stream is found for found in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
-    )

@@ -1,7 +1,7 @@
 """Many records of one layout as a column for each field, and back again."""
 
 from collections import deque
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -28,18 +28,27 @@ def columns_of(records: list[Any]) -> Columns | None:
     return slots | rest
 
 
-def records_of(cls: type, count: int, columns: Columns) -> list[Any]:
+def records_of(cls: Any, count: int, columns: Columns) -> list[Any]:
     rows = zip(*columns.values())
     if cls is tuple or cls is list:
         return list(map(cls, rows))
     if cls is dict:
         return list(map(dict, map(zip, repeat(list(columns)), rows)))
-    objects: list[Any] = list(map(object.__new__, repeat(cls, count)))
+    objects = list(map(cls.__new__, repeat(cls, count)))
     is_guarded = any("__setattr__" in vars(owner) for owner in cls.__mro__[:-1])
     assign = object.__setattr__ if is_guarded else setattr  # which is faster
     for name, column in columns.items():
         deque(map(assign, objects, repeat(name), column), 0)
     return objects
+
+
+def lists_of(items: list[Any], lengths: list[int]) -> list[list[Any]]:
+    return list(map(list, map(islice, repeat(iter(items)), lengths)))
+
+
+def interleaved(records: list[Any], others: list[Any], is_other: bytes) -> list[Any]:
+    sources = iter(records), iter(others)
+    return list(map(next, map(sources.__getitem__, is_other)))
 
 
 def _columns_of_dicts(dicts: list[dict[Any, Any]]) -> Columns | None:

@@ -6,18 +6,12 @@ from array import array
 from itertools import chain, repeat
 from typing import Any, Final
 
-from parloop.core.mutability import held_by_more_than, is_unchanging
-from parloop.core.values import ATOMS, is_instance, library_of
+from parloop.core.values import ATOMS, library_of
 from parloop.transport.arrays import stacked
-from parloop.transport.columns import columns_of, records_of
 from parloop.transport.definitions import Lazy
-from parloop.transport.instances import base_of
-from parloop.transport.modules import is_users_class
+from parloop.transport.records import packed_records
 
 _FEWEST: Final = 256
-_FEWEST_RECORDS: Final = 32
-_MOST_FIELDS: Final = 256
-_MOST_APART: Final = 64
 _FEWEST_OF_NUMPY: Final = 8
 _SAMPLE: Final = 32
 _SHORT_TEXT: Final = 100
@@ -28,13 +22,13 @@ _MARSHAL_KEEPS: Final = ATOMS - {range}
 
 def compact(values: Any, is_slice: bool = False) -> Any:
     """Something that unpickles as these values. A slice's are also in what it was cut from."""
+    if type(values) is list and (records := packed_records(values, is_slice, compact)):
+        return records
     if type(values) not in (list, tuple) or len(values) < _FEWEST_OF_NUMPY:
         return values
     first = values[0]
     if library_of(type(first)) == "numpy":
         return stacked(values) or values
-    if type(values) is list and len(values) >= _FEWEST_RECORDS and _is_slow_record(first):
-        return _by_columns(values, is_slice) or values
     if len(values) < _FEWEST:
         return values
     if (codec := _codec(first)) and set(map(type, values)) == {type(first)}:
@@ -64,46 +58,6 @@ def compact(values: Any, is_slice: bool = False) -> Any:
         return Lazy(marshal.loads, marshal.dumps(values)) if types <= _MARSHAL_KEEPS else values
     except ValueError:  # a string of more than 2 GB
         return values
-
-
-def _is_slow_record(value: Any) -> bool:
-    """Pickle takes a microsecond or more for an object of the user's, and for a NumPy scalar."""
-    cls: type = type(value)
-    if cls not in (dict, tuple, list):
-        return is_users_class(cls) and base_of(cls) is object
-    fields = value.values() if cls is dict else value
-    return len(value) <= _MOST_FIELDS and any(is_instance(x, "numpy", "generic") for x in fields)
-
-
-def _by_columns(values: list[Any], is_slice: bool) -> Lazy | None:
-    """A record that something else refers to is left to pickle, which keeps it one object."""
-    cls: type = type(values[0])
-    if set(map(type, values)) != {cls}:
-        return None
-    apart = held_by_more_than(1 + is_slice, values)
-    if len(apart) > min(len(values) // 2, _MOST_APART):
-        return None
-    records = values[:]
-    others = [(index, records.pop(index)) for index in reversed(apart)]
-    if (columns := columns_of(records)) is None:
-        return None
-    # A field could lead back to the whole that they were cut from.
-    if is_slice and not all(map(is_unchanging, set(map(type, chain(*columns.values()))))):
-        return None
-    compacted = {name: _compact_column(column) for name, column in columns.items()}
-    return Lazy(_inserted, Lazy(records_of, cls, len(records), compacted), others[::-1])
-
-
-def _inserted(records: list[Any], others: list[tuple[int, Any]]) -> list[Any]:
-    for index, record in others:
-        records.insert(index, record)
-    return records
-
-
-def _compact_column(column: list[Any]) -> Any:
-    """An array that two fields share must stay one."""
-    may_be_shared = is_instance(column[0], "numpy", "ndarray") and held_by_more_than(2, column)
-    return column if may_be_shared else compact(column, is_slice=True)
 
 
 def _codec(value: Any) -> tuple[Any, Any] | None:

@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 from parloop.core.errors import CaptureError, warn
 from parloop.transport.capture import Capture, Reach
-from parloop.transport.handles import handle_in_use
+from parloop.transport.idle_constructors import WithoutIdleConstructors
 from parloop.transport.mutators import changed_input
 from parloop.transport.writes import Writes
 
@@ -33,7 +33,7 @@ class Checks:
         self._check(capture, Writes(None, capture))
 
     def _check(self, capture: Capture, writes: Writes) -> None:
-        if handle := handle_in_use(capture):
+        if capture.handle_in_use() and (handle := WithoutIdleConstructors(capture).handle_in_use()):
             _refuse_handle(*handle)
         _refuse_carried(writes)
         lost = next(

@@ -7,6 +7,7 @@ import enum
 import functools
 import shutil
 import struct
+import threading
 import types
 import typing
 import weakref
@@ -18,7 +19,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import pytest
 
-from parloop import foreach
+from parloop import TransferError, foreach
 from parloop.transport.instances import reducer_of
 
 
@@ -434,3 +435,12 @@ def test_subclasses_that_no_code_names(backend):
 def test_a_compiled_struct(backend):
     layout = struct.Struct("<h")
     assert foreach([1, 2]).dopar(layout.pack) == [b"\1\0", b"\2\0"]
+
+
+def test_annotations_are_not_blamed_for_another_variable():
+    class Shape(abc.ABC):
+        sides: int
+
+    lock = threading.Lock()
+    with pytest.raises(TransferError, match="`lock`"):
+        foreach([1]).dopar(lambda x: (lock, Shape), backend="cluster")

@@ -4,6 +4,7 @@ import pickle
 import random
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -75,6 +76,9 @@ MAKERS = {
     "uneven attributes": Caching,
     "dict": lambda x, y: {"n": np.float32(1), "x": x, "y": y},
     "equal keys": lambda x, y: {"n": np.int8(1), str(x).endswith("7") or 1: y},
+    "namespace": lambda x, y: SimpleNamespace(x=x, y=y),
+    "with gaps": lambda x, y: None if "1" in str(x) else Point(x, y),
+    "lists": lambda x, y: [Point(x, y) for _ in range(len(str(x)) % 4)],
     "tuple": lambda x, y: (np.float64(1), x, y),
     "uneven list": lambda x, y: [np.bool_(1), x, *[y] * str(x).endswith("7")],
 }
@@ -96,7 +100,7 @@ def described(value):
         return [(type(key), key, described(part)) for key, part in value.items()]
     if isinstance(value, list | tuple):
         return type(value), list(map(described, value))
-    if type(value).__module__ == __name__:
+    if type(value).__module__ in (__name__, "types"):
         return type(value), described(object.__getstate__(value))
     return repr(value)
 
@@ -127,6 +131,18 @@ def test_they_do_go_by_column(kind, is_slice):
     copies, copies_of_held = pickle.loads(pickle.dumps((compacted, held)))
     assert described(copies) == described(records)
     assert (id(copies[5]), id(copies[-1])) == tuple(map(id, copies_of_held))
+
+
+def test_a_record_or_list_that_is_there_twice_stays_one(backend):
+    def make(n):
+        point = Point(n)
+        return [Point(n), point, point, *map(Point, range(40))]
+
+    results = foreach(range(50)).chunksize(50).dopar(make)
+    assert results == list(map(make, range(50)))
+    assert all(result[1] is result[2] for result in results)
+    twice = foreach(range(50)).chunksize(50).dopar(lambda n: Point(*[make(n)] * 2))
+    assert all(point.x is point.y for point in twice)
 
 
 def test_parts_that_are_one_object_stay_one(backend):
