@@ -61,6 +61,10 @@ class Culprits:
             "the body", self._work.job.body, error, self.problem
         )
 
+    def blame_for_inputs(self) -> TransferError | None:
+        """A variable that code among them uses, if that is what cannot be sent."""
+        return self._blame_variable(self.problem)
+
     def blame_for_loading(self, error: BaseException) -> TransferError | None:
         """None if all load here, as when a library is missing on the worker's machine."""
         if blame := self._blame_variable(self._loading_problem):

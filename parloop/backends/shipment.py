@@ -1,5 +1,7 @@
 """Packing a loop's body and inputs for workers."""
 
+from contextlib import suppress
+from operator import getitem
 from typing import Any, NamedTuple
 
 from parloop.backends.contract import Work
@@ -79,13 +81,11 @@ class Shipment:
         fields: Any = (job.as_tuple(), tables, self._generators)
         if quoted:
             fields = after(Lazy(add_to_scope, {name: value for _, name, value in quoted}), fields)
-        if (input_code := self._work.capture.input_code) and not self._work.is_pinned:
-            fields = after(input_code.common(), fields)
         if subclasses := self._work.capture.subclasses:  # first, so that they keep their order
             fields = after(subclasses, fields)
         self._culprits.excuse_what_would_not_load()
         try:
-            parcel = self._pack(fields, To.EVERY_WORKER)
+            parcel = self._pack_with_input_code(fields)
         except Exception as error:
             raise self._culprits.blame_for_packing(error) from error
         if len(parcel.files) > MOST_FILES:
@@ -127,6 +127,8 @@ class Shipment:
         try:
             return self._pack(contents, To.WORKER)
         except Exception as error:
+            if self._work.capture.input_code and (blame := self._culprits.blame_for_inputs()):
+                raise blame from error
             for name, column in zip(self._work.names, columns):
                 for index, value in enumerate(column, chunk.start):
                     if problem := self._culprits.problem(value):
@@ -136,6 +138,13 @@ class Shipment:
                             "for open files, and build the object in the body."
                         ) from error
             raise
+
+    def _pack_with_input_code(self, fields: Any) -> Parcel:
+        input_code = None if self._work.is_pinned else self._work.capture.input_code
+        if input_code and (common := input_code.common()):
+            with suppress(Exception):  # the inputs may have a way to be pickled without it
+                return self._pack(Lazy(getitem, (fields, common), 0), To.EVERY_WORKER)
+        return self._pack(fields, To.EVERY_WORKER)
 
     def _pack(self, value: Any, to: To) -> Parcel:
         try:

@@ -11,9 +11,11 @@ from typing import Any, Final, NamedTuple
 
 from parloop.core.values import SENTINELS
 from parloop.transport.contents import contents_of_samples, parts_of
+from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_class, is_users_function
 
 _LABEL: Final = "an input"
+_MOST_WRAPPERS: Final = 4
 
 
 class Inputs(NamedTuple):
@@ -50,7 +52,7 @@ class InputCode:
 
     def _add_sample(self, contents: list[Any]) -> None:
         parts: set[int] = set()
-        for value in contents:
+        for value in map(_unwrapped, contents):
             cls: type = type(value)
             if (cls is FunctionType or cls is MethodType) and is_users_function(value):
                 self._routines[id(value)] = value
@@ -71,3 +73,12 @@ class InputCode:
         for owner in filter(is_users_class, cls.__mro__):
             for name in sorted(self._names & vars(owner).keys()):
                 yield f"{owner.__name__}.{name}", vars(owner)[name]
+
+
+def _unwrapped(value: Any) -> Any:
+    """The user's function inside a library's wrapper, as of `lru_cache` or `joblib.Memory`."""
+    for _ in range(_MOST_WRAPPERS if callable(value) else 0):
+        if is_users_function(value) or isinstance(value, type) or is_users_class(type(value)):
+            break
+        value = members_of(value).get("__wrapped__", value)
+    return value

@@ -1,16 +1,17 @@
 """Code that arrives among the inputs: tasks, callbacks and the methods of objects."""
 
 import itertools
+import threading
 import time
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial, singledispatch
 
 import numpy as np
 import pytest
 from joblib import Parallel, delayed, parallel_config
 
 import parloop
-from parloop import CaptureError, ParloopError, ParloopWarning, foreach
+from parloop import CaptureError, ParloopError, ParloopWarning, TransferError, foreach
 
 XS = range(6)
 finished = []
@@ -89,6 +90,11 @@ def test_a_generator_that_is_an_argument_of_joblibs_tasks_does_not_repeat(backen
             delayed(lambda g: (time.sleep(0.01), g.random()))(generator) for _ in XS
         )
     assert len(set(draws)) == len(XS)
+
+
+@pytest.mark.parametrize("wrap", [lru_cache, singledispatch])
+def test_a_function_inside_a_librarys_wrapper_does_not_repeat_its_draws(backend, wrap):
+    assert len(set(IN_MEMORY["partials"](wrap(drawing())))) == len(XS)
 
 
 def test_classes_as_inputs_do_not_repeat_their_draws(backend):
@@ -182,6 +188,25 @@ def test_the_globals_of_tasks_are_sent_once_for_all_chunks(make, monkeypatch):
     loop = foreach([make() for _ in range(40)]).chunksize(1)
     assert loop.dopar(call, backend="cluster") == [True] * 40
     assert Weighed.pickles == 1
+
+
+def test_an_unsendable_variable_of_a_task_is_named():
+    lock = threading.Lock()
+    with parloop.register_backend("cluster"), pytest.raises(TransferError, match="`lock`"):
+        through_joblib(lambda x: lock.locked())
+
+
+def test_an_unsendable_class_that_inputs_leave_behind_is_no_obstacle():
+    class Client:
+        lock = threading.Lock()
+
+    class Job:
+        def __getstate__(self):
+            return {"client": None}
+
+    jobs = [Job(), Job()]
+    jobs[0].client = jobs[1].client = Client()
+    assert foreach(jobs).dopar(lambda job: job.client, backend="cluster") == [None, None]
 
 
 def test_a_changed_class_of_the_inputs_is_sent_anew():
