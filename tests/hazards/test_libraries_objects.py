@@ -92,3 +92,23 @@ def test_many_classes_whose_annotations_quote_each_other(script):
     classes = "".join(f"class C{n}:\n{fields}" for n in range(30))
     body = "def body(x): return typing.get_type_hints(typing.get_type_hints(C0)['f29'])"
     script(f"from __future__ import annotations\nimport typing\n{classes}{body}{CHECK}", seconds=30)
+
+
+def test_forked_workers_add_to_a_loguru_file_unless_it_rotates(script):
+    source = """
+        import pytest
+        from loguru import logger
+        from parloop import CaptureError, foreach
+        logger.remove()
+        logger.add("run.log", format="{message}")
+        logger.info("-1")
+        def body(x):
+            logger.info("{}", x)
+            return x
+        foreach(range(3000)).dopar(body)
+        print(sorted(map(int, open("run.log"))) == list(range(-1, 3000)))
+        logger.add("other.log", rotation="1 MB")
+        with pytest.raises(CaptureError, match="`logger` holds a rotating log file"):
+            foreach(range(3)).dopar(body)
+    """
+    assert script(source) == "True"
