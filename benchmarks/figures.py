@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -76,6 +77,33 @@ def small_loops():
         rounds=15,
     )
     yield "A whole script with one small loop", versus(*seconds, "joblib")
+
+
+@dataclass
+class Reading:
+    number: int
+    value: float
+    name: str
+
+
+def as_object(n):
+    return Reading(n, n / 2, f"sensor {n}")
+
+
+def as_numpy_row(n):
+    scale = np.float64(0.5)
+    return {"number": n, "low": scale * n, "high": scale + n}
+
+
+@figure
+def records():
+    def in_pool(body):
+        with multiprocessing.get_context("fork").Pool(WORKERS) as pool:
+            return pool.map(body, range(200_000))
+
+    for title, body in ("dataclass objects", as_object), ("dicts of NumPy scalars", as_numpy_row):
+        seconds = alternate(partial(foreach(range(200_000)).dopar, body), partial(in_pool, body))
+        yield f"200,000 {title} as results", versus(*seconds, "`Pool`")
 
 
 @figure
