@@ -78,7 +78,8 @@ class InputCode:
 def _unwrapped(value: Any) -> Any:
     """The user's function inside a library's wrapper, as of `lru_cache` or `joblib.Memory`."""
     for _ in range(_MOST_WRAPPERS if callable(value) else 0):
-        if is_users_function(value) or isinstance(value, type) or is_users_class(type(value)):
+        inner = members_of(value).get("__wrapped__")
+        if inner is None or is_users_function(value) or is_users_class(type(value)):
             break
-        value = members_of(value).get("__wrapped__", value)
+        value = inner
     return value
