@@ -94,7 +94,7 @@ class Culprits:
             found
             for found in reversed(self._work.capture.variables)
             if type(found.value) not in (*ATOMS, FunctionType) and not is_mirrored(found.value)
-            if found.name != "__classdict__"  # of a class's annotations, which are not sent so
+            if found.name != "__classdict__"  # only lazy annotations hold it, and they stay here
         ]
         # Globals first: the closures of code that a library has generated mean nothing to users.
         variables.sort(key=lambda found: not module_of(found.namespace or {}))

@@ -14,7 +14,7 @@ class Checks:
 
     def __init__(self) -> None:
         self.lost_write: CaptureError | None = None  # it applies if all results are None
-        self._has_warned = False
+        self._named: set[str] = set()  # in a warning
 
     def check_body(
         self, body: Any, capture: Capture, writes: Writes, samples: dict[str, Any]
@@ -41,9 +41,10 @@ class Checks:
         )
         if lost and writes.returns_nothing:
             raise lost
-        if writes.found and not self._has_warned:
-            self.lost_write, self._has_warned = lost, True
-            labels = ", ".join(dict.fromkeys(f"`{write.label}`" for write in writes.found))
+        if new := [write.label for write in writes.found if write.label not in self._named]:
+            self.lost_write = self.lost_write or lost
+            self._named.update(new)
+            labels = ", ".join(f"`{label}`" for label in dict.fromkeys(new))
             warn(
                 f"The body changes {labels}. Each worker changes its own copy, and yours stays as "
                 "it is. That is fine for a cache; otherwise return the value from the body, or "

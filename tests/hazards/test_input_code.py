@@ -123,6 +123,17 @@ def test_a_lost_write_is_named(backend, run):
     assert len(caught) == 1
 
 
+def test_a_cache_of_the_bodys_does_not_hide_a_tasks_lost_write(backend):
+    cache = {}
+
+    def body(task):
+        cache.setdefault("key", abs(-1))
+        return task()
+
+    with pytest.warns(ParloopWarning), pytest.raises(CaptureError, match="`finished`"):
+        foreach(lambda: finished.append(1) for _ in XS).dopar(body)
+
+
 @each(IN_MEMORY | STREAMED)
 def test_a_shared_file_or_iterator_is_refused(backend, run, tmp_path):
     numbers = iter(range(99))
