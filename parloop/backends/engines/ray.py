@@ -112,8 +112,11 @@ class _Session(RemoteSession):
     def cancel(self) -> None:
         import ray
 
-        for worker in self.running:
-            ray.cancel(self._references[worker])  # a KeyboardInterrupt, so `finally` blocks run
+        # Ray can abort the caller if a task is cancelled as it ends, so short chunks may finish.
+        running = [self._references[worker] for worker in self.running]
+        _, unfinished = ray.wait(running, num_returns=len(running), timeout=0.25, fetch_local=False)
+        for reference in unfinished:
+            ray.cancel(reference)  # a KeyboardInterrupt, so `finally` blocks run
 
     def finish(self, abort: bool) -> list[Any]:
         import ray
