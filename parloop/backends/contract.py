@@ -4,7 +4,7 @@ Order, combining, errors, retries, seeds, progress and checkpoints are the engin
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from parloop.backends.cores import detect_cores
@@ -27,6 +27,8 @@ class Work(NamedTuple):
     is_indexed: bool  # every chunk's columns are the tables
     count: int | None  # type: ignore[assignment]  # of iterations, where it is known
     has_steady_inputs: bool  # no function of the user's can refill an input between two chunks
+    # By address, the inputs that workers will have already. It is told whether they are forked.
+    known_inputs: Callable[[bool], dict[int, Any]]
     has_fixed_chunks: bool
     is_streamed: bool
     is_pinned: bool  # iteration n must run on worker n

@@ -61,9 +61,9 @@ class Culprits:
             "the body", self._work.job.body, error, self.problem
         )
 
-    def blame_for_inputs(self) -> TransferError | None:
-        """A variable that code among them uses, if that is what cannot be sent."""
-        return self._blame_variable(self.problem)
+    def blame_for_inputs(self, error: Exception) -> TransferError | None:
+        """A variable that code among them uses, if it fails in the same way as they do."""
+        return self._blame_variable(lambda v: error if str(self.problem(v)) == str(error) else None)
 
     def blame_for_loading(self, error: BaseException) -> TransferError | None:
         """None if all load here, as when a library is missing on the worker's machine."""

@@ -1,7 +1,6 @@
 """Packing a loop's body and inputs for workers."""
 
 from contextlib import suppress
-from operator import getitem
 from typing import Any, NamedTuple
 
 from parloop.backends.contract import Work
@@ -9,10 +8,10 @@ from parloop.backends.culprits import Culprits
 from parloop.core.errors import LOADING_NOTE, TransferError, warn
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk, Event, Fatal, Report
-from parloop.core.values import ATOMS, brief, name_range
+from parloop.core.values import brief, name_range
 from parloop.transport.channel import EMPTY
-from parloop.transport.compaction import compact
-from parloop.transport.definitions import Lazy, after
+from parloop.transport.compaction import by_address, compact
+from parloop.transport.definitions import Lazy, after, before
 from parloop.transport.ledger import Ledger, add_to_scope
 from parloop.transport.parcel import CAN_PASS_FILES, MOST_FILES, Parcel
 from parloop.transport.patches import Patch
@@ -41,15 +40,11 @@ class Shipment:
         if CAN_PASS_FILES and work.has_steady_inputs:
             self.ledger.recurring = Recurring()
         self._has_tables = is_forked or {range}.issuperset(map(type, work.tables))
-        if is_forked:
-            self.ledger.note_inherited(work.capture.identities)
-            for table in () if work.is_indexed else work.tables:
-                if isinstance(table, list | tuple) and table and type(table[0]) not in ATOMS:
-                    self.ledger.inputs.update(zip(map(id, table), table))
         # Each of these is seeded anew for each iteration, which a copy among the inputs is not.
         self._generators = {id(generator): generator for _, generator in work.capture.generators}
         if is_forked:
-            self.ledger.inputs |= self._generators
+            self.ledger.note_inherited(work.capture.identities)
+            self.ledger.inputs = self._generators | work.known_inputs(True)
 
     @interruptible
     def pack_job(self) -> Parcel:
@@ -78,21 +73,22 @@ class Shipment:
         ]
         job = job._replace(globals=quoted + job.globals) if quoted else job
         tables = self._work.tables if self._has_tables else ()
-        fields: Any = (job.as_tuple(), tables, self._generators)
+        known = dict(self._generators)
+        fields: Any = (job.as_tuple(), tables, known)
         if quoted:
             fields = after(Lazy(add_to_scope, {name: value for _, name, value in quoted}), fields)
         if subclasses := self._work.capture.subclasses:  # first, so that they keep their order
             fields = after(subclasses, fields)
         self._culprits.excuse_what_would_not_load()
         try:
-            parcel = self._pack_with_input_code(fields)
+            parcel = self._pack_with_inputs_share(fields, known)
         except Exception as error:
             raise self._culprits.blame_for_packing(error) from error
         if len(parcel.files) > MOST_FILES:
             raise TransferError(
                 f"The body uses more than {MOST_FILES - 1} shared arrays. Stack them into one."
             )
-        self.ledger.inputs |= self._generators
+        self.ledger.inputs = known
         return parcel
 
     @interruptible
@@ -121,13 +117,14 @@ class Shipment:
         is_slice = bool(columns) and columns[0] is not chunk.columns[0]
         if chunk.columns is self._work.tables and not is_slice:  # the user's own lists
             columns, is_slice = [column[:] for column in columns], True
-        compacted = [compact(column, is_slice) for column in columns]
+        known = self.ledger.inputs if len(self.ledger.inputs) > len(self._generators) else {}
+        compacted = [by_address(column, known) or compact(column, is_slice) for column in columns]
         cuts = chunk.cuts_of(chunk.start, chunk.stop)
         contents = (compacted, cuts, chunk.attempt, chunk.is_suspect)
         try:
             return self._pack(contents, To.WORKER)
         except Exception as error:
-            if self._work.capture.input_code and (blame := self._culprits.blame_for_inputs()):
+            if self._work.capture.input_code and (blame := self._culprits.blame_for_inputs(error)):
                 raise blame from error
             for name, column in zip(self._work.names, columns):
                 for index, value in enumerate(column, chunk.start):
@@ -139,11 +136,16 @@ class Shipment:
                         ) from error
             raise
 
-    def _pack_with_input_code(self, fields: Any) -> Parcel:
+    def _pack_with_inputs_share(self, fields: Any, known: dict[int, Any]) -> Parcel:
+        """With the objects and code that the inputs have in common with the body or each other."""
         input_code = None if self._work.is_pinned else self._work.capture.input_code
-        if input_code and (common := input_code.common()):
-            with suppress(Exception):  # the inputs may have a way to be pickled without it
-                return self._pack(Lazy(getitem, (fields, common), 0), To.EVERY_WORKER)
+        common, residents = input_code.common if input_code else [], self._work.known_inputs(False)
+        if common or residents:
+            known |= residents
+            with suppress(Exception):  # their holders may have a way to be pickled without them
+                return self._pack(before(fields, common), To.EVERY_WORKER)
+            for address in residents.keys() - self._generators:
+                del known[address]
         return self._pack(fields, To.EVERY_WORKER)
 
     def _pack(self, value: Any, to: To) -> Parcel:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import cached_property
 from itertools import islice, repeat
 from math import inf
 from operator import itemgetter
@@ -10,11 +11,14 @@ from typing import Any, Final
 
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk
+from parloop.core.values import ATOMS
 from parloop.engine.input_generators import Guard
 from parloop.engine.layout import lay_out
 from parloop.engine.plan import Plan
+from parloop.engine.residents import residents_of
 from parloop.engine.rows import Copiers, Marks, walk
 from parloop.engine.snapshots import Copier
+from parloop.engine.suppliers import Suppliers
 from parloop.transport.capture import Capture
 
 # Reading is timed in small steps. That bounds its bytes too, as nothing can be copied much faster.
@@ -41,12 +45,14 @@ class Feed:
         self.position = 0
         self.is_finished = self.is_indexed and not self.count
         self.error: Exception | None = None  # that the inputs raised, just after `position`
+        self._plan = plan
         self._levels = levels
         self._width = len(sources)
-        self._reads_ahead = reads_ahead
         self._capture = capture
         self._vet = vet
         self._rows: Any = None
+        is_supplied = reads_ahead and not self.is_indexed
+        self.suppliers = Suppliers(levels, capture) if is_supplied else None
 
     @property
     def is_in_memory(self) -> bool:
@@ -57,11 +63,27 @@ class Feed:
         """The iterations between one mark and the next, if the inputs are indexed."""
         return self._spans[-1] if self._spans else inf
 
+    @cached_property
+    def residents(self) -> dict[int, Any]:
+        return residents_of(self._plan, self._capture, self.suppliers)
+
     @property
     def rows(self) -> Any:
         if self._rows is None:
             self._rows = walk(self._levels, self.marks, self._copiers())
         return self._rows
+
+    def known_inputs(self, is_forked: bool) -> dict[int, Any]:
+        """Those that need not travel with a chunk, since workers have them."""
+        if not is_forked:
+            return self.residents
+        if self.suppliers is None:  # no input travels
+            return {}
+        lists = [table for table in self.tables if isinstance(table, list | tuple) and table]
+        lists = [table for table in lists if type(table[0]) not in ATOMS]
+        if not lists or self.suppliers.may_change_inputs:
+            return self.residents
+        return self.residents | {id(item): item for table in lists for item in table}
 
     def read(self, size: int, is_exact: bool = False) -> Chunk:
         """Up to ``size`` more iterations, and fewer if they are slow to come."""
@@ -84,11 +106,14 @@ class Feed:
             self._passed_over.use_up(finished + (finished == self.count))
 
     def _copiers(self) -> Copiers:
+        if self.suppliers is None:
+            return {}
         copiers = {}
-        for level in self._levels if self._reads_ahead else ():
+        for level in self._levels:
             for source in level.sources:
                 is_repeated = level is not self._levels[-1] or source.is_kept
-                copiers[source] = Copier(Guard(source.label, self._capture, is_repeated, self._vet))
+                guard = Guard(source.label, self._capture, is_repeated, self._vet)
+                copiers[source] = Copier(guard, self.residents, self.suppliers.has_made)
         return copiers
 
     def _cut(self, size: int) -> Chunk:

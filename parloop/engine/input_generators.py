@@ -97,13 +97,10 @@ class Guard:
         if type(item) in ATOMS:
             return
         behind = Capture([], inputs=Inputs([[item]], are_repeated=True), names=self._names)
-        earlier, self._earlier = (
-            self._earlier,
-            [item] if behind.functions and self.to_search else [],
-        )
         if self._vet and behind.functions:
-            inputs = Inputs([[*earlier, item]], self._is_repeated)
+            inputs = Inputs([[*self._earlier, item]], self._is_repeated)
             self._vet(Capture([], inputs=inputs, names=self._names))
+        self._earlier = [item] if behind.functions and self.to_search else []
         into_libraries = not behind.names.isdisjoint(_DRAWING_METHODS)
         for reach, generator in behind.generators:
             if (into_libraries or not reach.library_depth) and behind.is_used(reach):

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from parloop.core.binding import Binding, signature_of
 from parloop.core.errors import CaptureError
+from parloop.core.regroup import Associative, Rule
 from parloop.core.values import ATOMS, SENTINELS, is_instance
 from parloop.engine.input_generators import recurring_in
 from parloop.engine.plan import Plan
@@ -17,17 +18,30 @@ from parloop.transport.capture import MOST_GENERATORS, Capture
 from parloop.transport.contents import parts_of, samples_of
 from parloop.transport.generators import global_generator_module
 from parloop.transport.input_code import Inputs
+from parloop.transport.writes import Writes
 
 _SAMPLES: Final = 32
 
 
-def capture_of(plan: Plan, body: Any) -> Capture:
+def rule_for_workers(plan: Plan) -> Rule | None:
+    """None if the caller must combine: also for a function that draws, writes or uses a handle."""
+    rule = None if plan.is_labeled or plan.checkpoint else plan.levels[-1].combiner.rule
+    if type(rule) is Associative:
+        capture = Capture([("self", rule.function)])
+        if capture.generators or capture.handles or Writes(rule.function, capture).found:
+            return None
+    return rule
+
+
+def capture_of(plan: Plan, body: Any, rule: Rule | None) -> Capture:
     lazy_imports.forget_failures()
     sources = [source for level in plan.levels for source in level.sources]
     collections = [(source.label, items) for source in sources for items in source.collections()]
     is_nested = len(plan.levels) > 1
     inputs = Inputs([_samples(items) for _, items in collections], are_repeated=is_nested)
-    capture = Capture(_roots(plan, body), chain(_bystanders(plan), _formulas(sources)), inputs)
+    combiners = [rule.function] if type(rule) is Associative else []
+    bystanders = chain(_bystanders(plan), _formulas(sources), combiners)
+    capture = Capture(_roots(plan, body), bystanders, inputs)
     for label, items in collections:
         capture.add_generators(label.strip("`"), recurring_in(items, capture, is_nested))
     return capture

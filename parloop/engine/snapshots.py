@@ -4,14 +4,16 @@ import copyreg
 import sys
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain, count, groupby, islice, starmap
-from types import CodeType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Final
 
 from parloop.core.errors import ParloopError, TransferError
 from parloop.core.mutability import is_unchanging
 from parloop.core.values import ATOMS, brief, is_instance
+from parloop.engine.closures import as_it_is_now
 from parloop.engine.input_generators import Guard
 from parloop.engine.large_copies import LargeCopies
 from parloop.engine.unwrapping import pools_behind, table_behind
@@ -25,6 +27,7 @@ from parloop.transport.generators import (
 )
 from parloop.transport.instances import (
     base_of,
+    is_plain_class,
     members_of,
     reduce_count,
     reduce_instance,
@@ -33,6 +36,7 @@ from parloop.transport.instances import (
     set_usual_state,
     slots_of,
 )
+from parloop.transport.modules import is_users_class
 from parloop.transport.pickling import GROUP_OF_GROUPBY
 from parloop.transport.recurring import LARGE_ARRAY
 from parloop.transport.shared import mapping_under
@@ -47,11 +51,23 @@ def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
     return Copier(Guard(label)).snapshots(values)
 
 
+def _is_constant(cls: type) -> bool:
+    return cls is not FunctionType and is_unchanging(cls)
+
+
 class Copier:
     """Not `deepcopy`, which is slow, and shares pickle's faults: see `transport.instances`."""
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(
+        self,
+        guard: Guard,
+        residents: Mapping[int, Any] = {},
+        is_new: Callable[[FunctionType], bool] = lambda _: True,
+    ) -> None:
+        """The user's objects among ``residents`` are not copied, nor functions that are not new."""
         self._guard = guard
+        self._residents = residents
+        self._resident_classes = set(filter(is_users_class, set(map(type, residents.values()))))
         self._constants = set(ATOMS)  # and the other types met so far whose values cannot change
         self._are_constant = self._constants.issuperset
         self._items = 0
@@ -68,6 +84,7 @@ class Copier:
             **dict.fromkeys((OrderedDict, defaultdict, Counter), Copier._special_dict),
             **dict.fromkeys((set, frozenset, deque), Copier._collection),
             SimpleNamespace: Copier._instance,
+            FunctionType: lambda _, function: as_it_is_now(function, is_new),
             bytearray: lambda _, buffer: buffer.copy(),
             **dict.fromkeys((ModuleType, CodeType, property, weakref.ref), lambda _, same: same),
             MethodType: lambda copier, m: MethodType(m.__func__, copier._copy(m.__self__)),
@@ -95,7 +112,7 @@ class Copier:
 
     def _alike(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
         """Of values of one type. Strings, numbers and flat records need no method call."""
-        if is_unchanging(cls):
+        if _is_constant(cls):
             return values
         are_constant, item = self._are_constant, self._item
         if cls is tuple:
@@ -104,7 +121,7 @@ class Copier:
             return (row[:] if are_constant(map(type, row)) else item(row) for row in values)
         if cls is dict:
             return (x.copy() if are_constant(map(type, x.values())) else item(x) for x in values)
-        is_plain = cls is SimpleNamespace or base_of(cls) is object
+        is_plain = is_plain_class(cls) and cls not in self._resident_classes
         return self._instances(cls, values) if is_plain else map(item, values)
 
     def _instances(self, cls: Any, values: Iterator[Any]) -> Iterator[Any]:
@@ -152,10 +169,12 @@ class Copier:
         if cls in self._constants:
             return value
         if (method := self._methods.get(cls)) is None:
-            if is_unchanging(cls):
+            if _is_constant(cls):
                 self._constants.add(cls)
                 return value
             method = self._methods[cls] = self._method_for(value)
+            if cls in self._resident_classes:
+                method = self._methods[cls] = partial(Copier._unless_resident, method=method)
         if not self._objects_entered:  # plain data is copied as a tree, which is faster
             return method(self, value)
         if (copy := self._memo.get(id(value))) is None:
@@ -178,6 +197,9 @@ class Copier:
         if isinstance(value, tuple) and not (hasattr(value, "__dict__") or slots_of(cls)):
             return lambda copier, row: row if copier._hold_nothing_else(row) else copy(copier, row)
         return copy
+
+    def _unless_resident(self, value: Any, method: _Method) -> Any:
+        return value if id(value) in self._residents else method(self, value)
 
     def _container(self, value: Any) -> Any:
         """A dict or a list. Those inside it skip `_copy`, for the sake of parsed JSON."""
@@ -245,7 +267,7 @@ class Copier:
         """Whether all are constants, which may be of types that have not been met yet."""
         if self._are_constant(map(type, parts)):
             return True
-        self._constants.update(filter(is_unchanging, map(type, parts)))
+        self._constants.update(cls for cls in map(type, parts) if _is_constant(cls))
         return self._are_constant(map(type, parts))
 
     def _array(self, array: Any) -> Any:

@@ -14,7 +14,7 @@ from parloop.engine.history import History, needs_every_worker
 from parloop.engine.labels import Labels
 from parloop.engine.plan import Plan
 from parloop.engine.progress import Progress
-from parloop.engine.reach import capture_of, first_inputs, generators_in_use
+from parloop.engine.reach import capture_of, first_inputs, generators_in_use, rule_for_workers
 from parloop.engine.record import Run
 from parloop.engine.replay import replay
 from parloop.transport.capture import Capture
@@ -44,7 +44,8 @@ class State:
         self.run = run
         self.is_streamed = is_streamed
         binding = bind(body, plan.names, tuple(plan.setup))
-        self.capture = capture_of(plan, body)
+        workers_rule = rule_for_workers(plan)
+        self.capture = capture_of(plan, body, workers_rule)
         self.checks = Checks()
         vet = None if backend.shares_memory else self.checks.check_input
         self.feed = Feed(plan, self.capture, backend != "sequential", is_streamed, vet)
@@ -57,6 +58,9 @@ class State:
             if samples or not self._seal:
                 writes = Writes(body, self.capture)
                 self.checks.check_body(body, self.capture, writes, samples)
+            self.checks.check_setup(body, plan.setup)
+            if self.feed.suppliers:
+                self.feed.suppliers.refuse_changes_read_by(body)
         labels = Labels(plan, body, binding)
         self.collector = Collector(plan, self.feed.marks, run, labels, is_streamed)
         self.progress = Progress(plan.progress, self.feed.count, run)
@@ -84,7 +88,7 @@ class State:
             streams=None,
             retries=plan.retries,
             timeout=plan.timeout,
-            rule=None if plan.is_labeled or plan.checkpoint else rule,
+            rule=workers_rule,
             stops_at_failure=plan.errors == "stop",
             is_awaited=is_awaited,
             is_bounded=is_bounded,
@@ -132,6 +136,7 @@ class State:
             is_indexed=feed.is_indexed,
             count=feed.count,
             has_steady_inputs=not any(s.compute for level in plan.levels for s in level.sources),
+            known_inputs=feed.known_inputs,
             has_fixed_chunks=plan.chunksize is not None,
             is_streamed=self.is_streamed,
             is_pinned=plan.is_pinned,

@@ -83,8 +83,8 @@ class Capture:
         self.subclasses: list[type] = []  # of the user's classes, if code asks for them
         self.input_code: InputCode | None = None
         self.private: set[int] = set()  # addresses of what belongs to a single input
+        self.met: dict[int, Any] = {}  # every object, by address
         self._quoted_names: dict[str, None] = {}
-        self._seen: dict[int, Any] = {}
         self._budget = _DATA_BUDGET
         self._queue: deque[tuple[Reach, Any]] = deque()
         for label, value in self.roots:
@@ -133,8 +133,8 @@ class Capture:
     def _add(self, reach: Reach, value: Any) -> None:
         if type(value) is str:
             self._quoted_names.update(dict.fromkeys(quoted_names(value)))
-        elif type(value) not in ATOMS and id(value) not in self._seen:
-            self._seen[id(value)] = value
+        elif type(value) not in ATOMS and id(value) not in self.met:
+            self.met[id(value)] = value
             self._queue.append((reach, value))
 
     def _add_variable(
@@ -162,7 +162,7 @@ class Capture:
         self.draws_globally |= global_generator_module(getattr(found, "__self__", None)) is not None
 
     def _add_input_code(self, inputs: Inputs) -> None:
-        captured, may_be_more = set(self._seen), True
+        captured, may_be_more = set(self.met), True
         while may_be_more:
             known = len(self.names)
             found = self.input_code = InputCode(inputs, self.names)

@@ -56,6 +56,10 @@ def after(first: Any, value: Any) -> Lazy:
     return Lazy(getitem, (first, value), 1)
 
 
+def before(value: Any, last: Any) -> Lazy:
+    return Lazy(getitem, (value, last), 0)
+
+
 def used_globals(function: FunctionType) -> Iterator[tuple[Namespace, str, Chain]]:
     """Each variable that the function reads from its module, or through it from the user's others.
 

@@ -132,7 +132,7 @@ class Digest:
         elif is_instance(value, "pathlib", "PurePath"):
             self._scalar("path")
             self._add(str(value))
-        elif is_generator(value):
+        elif is_generator(value) and library_of(type(value)) != "torch":  # which goes by its state
             self._scalar("generator")  # the keys drawn from them stand for their states
         elif is_instance(value, "numpy", "ndarray"):
             self._add_array(value)

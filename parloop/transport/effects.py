@@ -22,6 +22,10 @@ class Path(NamedTuple):
     name: str
     steps: tuple[str, ...] = ()
 
+    @property
+    def owner(self) -> Path:
+        return self._replace(steps=self.steps[:-1])
+
     def then(self, step: str) -> Path:
         return Path(self.is_global, self.name, (*self.steps, step))
 
@@ -52,6 +56,10 @@ class Effects:
         self.calls: list[Call] = []
         self.discarded: set[int] = set()  # the ids of calls whose value is dropped
         self.returns: list[Any] = []
+        self.stores_elsewhere = False  # in an object that no path leads to
+        # What is done to such an object's attributes: "append" for `job.log.append`, and
+        # "__setitem__" for any assignment.
+        self.under_attributes: set[str] = set()
 
 
 _NULL: Final = object()  # the spare slot beside a callable
@@ -114,10 +122,14 @@ class _Interpreter:
         elif name == "PUSH_NULL":
             self.stack.append(_NULL)
         elif name == "LOAD_ATTR":
-            attribute = self.read(self.pop(1)[0], value) or _Attribute(value)
-            self.stack += [*[_NULL] * change, attribute]
+            if isinstance(owner := self.pop(1)[0], _Attribute):
+                found.under_attributes.add(value)
+            self.stack += [*[_NULL] * change, self.read(owner, value) or _Attribute(value)]
         elif name == "BINARY_SLICE" or (name, step.argrepr) == ("BINARY_OP", ITEM):
-            self.stack += [self.read(self.pop(1 - change)[0], ITEM)]
+            owner = self.pop(1 - change)[0]
+            self.stack += [
+                _Attribute(ITEM) if type(owner) is _Attribute else self.read(owner, ITEM)
+            ]
         elif name == "BINARY_OP" and step.argrepr.endswith("="):
             if isinstance(left := self.pop(2)[0], Path):
                 found.updates.append(left)
@@ -172,7 +184,7 @@ class _Interpreter:
                 steps = tuple(HELD_ITEM if step == ITEM else step for step in value.steps)
                 self.variables[name] = value._replace(steps=steps)
             else:
-                self.variables[name] = value if isinstance(value, Call) else None
+                self.variables[name] = value if isinstance(value, Call | _Attribute) else None
 
     def read(self, owner: Any, step: str) -> Path | None:
         if not isinstance(owner, Path):
@@ -183,6 +195,10 @@ class _Interpreter:
     def store(self, owner: Any, step: str) -> None:
         if isinstance(owner, Path):
             self.found.stores.append(owner.then(step))
+            return
+        self.found.stores_elsewhere = True
+        if step != ITEM or isinstance(owner, _Attribute):
+            self.found.under_attributes.add("__setitem__")
 
     def call(self, count: int, has_names: bool) -> None:
         names = getattr(self.pop(1)[0], "value", ()) if has_names else ()

@@ -34,12 +34,12 @@ class WithoutIdleConstructors(Capture):
 
     def _search(self) -> None:
         super()._search()
-        while (cls := next(filter(self._may_be_called, self._idle), None)) is not None:
-            self._idle.remove(cls)
+        while called := self._idle if self._may_call_any() else self._idle & self._within_reach:
+            self._idle.remove(cls := next(iter(called)))
             self._add_members(Reach(cls.__name__), vars(cls).items())
             super()._search()
 
-    def _may_be_called(self, cls: type) -> bool:
+    def _may_call_any(self) -> bool:
         classes = [found for found in self.identities if isinstance(found, type)]
         members = [member for owner in classes for member in vars(owner).items()]
         has_factory = any(type(v) is classmethod and k in self.names for k, v in members)
@@ -47,7 +47,7 @@ class WithoutIdleConstructors(Capture):
             own.__code__ for _, own in self.functions if own.__name__ not in DESCRIBING_METHODS
         ]
         is_reflective = any(mentions(code).names & _WAYS_TO_A_CLASS for code in codes)
-        return cls in self._within_reach or has_factory or is_reflective
+        return has_factory or is_reflective
 
 
 def _serves_instances(name: str, member: Any) -> bool:

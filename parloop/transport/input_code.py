@@ -6,6 +6,7 @@ Its globals are as much from outside the loop as the body's. What it holds, in a
 
 from collections import Counter
 from collections.abc import Iterator, Set
+from functools import cached_property
 from types import FunctionType, MethodType
 from typing import Any, Final, NamedTuple
 
@@ -44,6 +45,7 @@ class InputCode:
         for cls in self.classes:
             self.callees += self._named_members(cls)
 
+    @cached_property
     def common(self) -> list[Any]:
         """Definitions that would be pickled again for each chunk, with all of their globals."""
         functions = [getattr(routine, "__func__", routine) for routine in self._routines.values()]

@@ -9,7 +9,7 @@ import copyreg
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from functools import lru_cache
-from types import MemberDescriptorType
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, Final
 
 from parloop.core.values import ancestors_of, library_of
@@ -45,6 +45,11 @@ def base_of(cls: type) -> Any:
         if may_be_unique or is_compiled or not authors.issubset(_HARMLESS_HOOKS_FROM):
             return None
     return None if cls is base or cls in copyreg.dispatch_table else base
+
+
+def is_plain_class(cls: type) -> bool:
+    """Whether its instances are nothing but their attributes."""
+    return cls is SimpleNamespace or base_of(cls) is object
 
 
 @lru_cache(maxsize=256)

@@ -65,6 +65,10 @@ def known(address: int) -> Any:
     return ledger.objects[address] if address in ledger.objects else ledger.inputs[address]
 
 
+def known_inputs(addresses: list[int]) -> list[Any]:
+    return list(map(loading.ledger.inputs.__getitem__, addresses))
+
+
 def add_to_scope(variables: dict[str, Any]) -> None:
     loading.ledger.scope.update(variables)
 

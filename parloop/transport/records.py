@@ -13,7 +13,7 @@ from parloop.core.mutability import are_held_by_more_than, is_unchanging
 from parloop.core.values import is_instance, library_of
 from parloop.transport.columns import columns_of, interleaved, lists_of, records_of
 from parloop.transport.definitions import Lazy
-from parloop.transport.instances import base_of
+from parloop.transport.instances import is_plain_class
 from parloop.transport.modules import is_users_class
 
 _FEWEST: Final = 32
@@ -50,7 +50,7 @@ def _layout(values: list[Any]) -> tuple[type | None, bool]:
 def _is_slow(value: Any) -> bool:
     cls: type = type(value)
     if cls not in (dict, tuple, list):
-        return cls is SimpleNamespace or (is_users_class(cls) and base_of(cls) is object)
+        return (cls is SimpleNamespace or is_users_class(cls)) and is_plain_class(cls)
     fields = value.values() if cls is dict else value
     return len(value) <= _MOST_FIELDS and "numpy" in map(library_of, set(map(type, fields)))
 

@@ -6,6 +6,7 @@ from parloop.core.errors import CaptureError, warn
 from parloop.transport.capture import Capture, Reach
 from parloop.transport.idle_constructors import WithoutIdleConstructors
 from parloop.transport.mutators import changed_input
+from parloop.transport.scopes import given_by
 from parloop.transport.writes import Writes
 
 
@@ -27,6 +28,13 @@ class Checks:
                 f"The body changes its input `{name}` and returns nothing. A worker changes only "
                 f"its own copy, so the work would be lost. End the body with `return {name}`."
             )
+
+    def check_setup(self, body: Any, setup: dict[str, Any]) -> None:
+        """With `.setup(out=lambda: out)`, the body's parameter is as good as captured."""
+        outer = {name: found for name, factory in setup.items() if (found := given_by(factory))}
+        if outer:
+            capture = Capture(outer.values())
+            self._check(capture, Writes(body, capture, outer))
 
     def check_input(self, capture: Capture) -> None:
         """For code that an iterator brings, which cannot be known before work starts."""

@@ -21,7 +21,7 @@ def seal_of(body: Any, capture: Capture) -> Seal | None:
     own = {id(function): function for _, function in capture.functions}
     if id(body) not in own or capture.quoted or capture.generators or capture.handles:
         return None
-    if capture.input_code and capture.input_code.common():  # which is pickled with the body
+    if capture.input_code and capture.input_code.common:  # which is pickled with the body
         return None
     seal: Seal = [id(body), len(sys.modules)]  # an import may add a submodule that the code names
     values = [variable.value for variable in capture.variables]

@@ -1,17 +1,15 @@
 """Finding the captured objects that a body changes, since a worker changes only its own copy."""
 
 import sys
-from collections import defaultdict
-from collections.abc import MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from functools import Placeholder, partial
-from types import BuiltinMethodType, CellType, FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any, Final, NamedTuple
 
 from parloop.core.errors import name_in_users_code
-from parloop.core.values import ATOMS, DICTS, is_instance
-from parloop.transport.capture import Capture, defaults_of
+from parloop.core.values import ATOMS, is_instance
+from parloop.transport.capture import Capture
 from parloop.transport.effects import HELD_ITEM, ITEM, Call, Constant, Effects, Path, effects
-from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_namespace
 from parloop.transport.mutators import (
     CHANGES_ARGUMENT,
@@ -19,14 +17,14 @@ from parloop.transport.mutators import (
     TAKES_FROM_CONTAINER,
     is_changed_by,
     is_container,
-    is_spawning,
     is_users_object,
+    moves_on,
 )
+from parloop.transport.scopes import Found, Scope, Spot, attribute
 from parloop.transport.shared import mapping_under
 
 _MOST_CALLS: Final = 300
 _PARTIAL: Final = "an argument of partial()"
-_INDEXERS: Final = frozenset({"loc", "iloc", "at", "iat", "flat", "T"})
 
 
 class Write(NamedTuple):
@@ -35,22 +33,20 @@ class Write(NamedTuple):
     kind: str  # "cache", "output" (never read back), "state" or "carried" (into later results)
 
 
-class _Found(NamedTuple):
-    label: str
-    value: Any
-
-
 class Writes:
-    def __init__(self, body: Any, capture: Capture) -> None:
+    def __init__(self, body: Any, capture: Capture, given: Mapping[str, Found] = {}) -> None:
+        """``given`` has what some of the body's parameters will be."""
         self.found: list[Write] = []
+        self.spots: dict[Spot | None, str] = {}  # where they go, each with its label
+        self._scopes: list[Scope] = []
         self._traced: dict[tuple[int, ...], bool] = {}
         self._private = capture.private
-        self.returns_nothing = self._trace(_Found("self", body), [], {}, is_body=True)
+        self.returns_nothing = self._trace(Found("self", body), [], {**given}, is_body=True)
         for label, callee in capture.input_code.callees if capture.input_code else ():
-            self._trace(_Found(label, callee), [], {})
+            self._trace(Found(label, callee), [], {})
         for reach, function in capture.functions:  # also those that only a library will call
             if not reach.through and function is not body:
-                self._trace(_Found(reach.label, function), [], {})
+                self._trace(Found(reach.label, function), [], {})
 
     def buffers(self) -> list[Any]:
         """The arrays and lists among what is written to."""
@@ -60,11 +56,14 @@ class Writes:
             if isinstance(target, list | bytearray) or is_instance(target, "numpy", "ndarray")
         ]
 
+    def spots_read(self) -> Iterator[Spot | None]:
+        return filter(None, (spot for scope in self._scopes for spot in scope.spots_read()))
+
     def _trace(
         self,
-        callee: _Found,
-        arguments: list[_Found | None],
-        keywords: dict[str, _Found | None],
+        callee: Found,
+        arguments: list[Found | None],
+        keywords: dict[str, Found | None],
         is_body: bool = False,
     ) -> bool:
         """Note what a call writes to, and say whether it is known to return only None."""
@@ -72,11 +71,11 @@ class Writes:
         if type(function) is partial:
             later = iter(arguments)
             given = [
-                next(later, None) if value is Placeholder else _Found(_PARTIAL, value)
+                next(later, None) if value is Placeholder else Found(_PARTIAL, value)
                 for value in function.args
             ]
-            named = {name: _Found(name, value) for name, value in function.keywords.items()}
-            inner = _Found(label, function.func)
+            named = {name: Found(name, value) for name, value in function.keywords.items()}
+            inner = Found(label, function.func)
             return self._trace(inner, [*given, *later], {**named, **keywords}, is_body)
         if type(function) is BuiltinMethodType:
             if is_changed_by(function.__self__, function.__name__):
@@ -84,36 +83,27 @@ class Writes:
                 return function.__name__ in CHANGES_CONTAINER
             return function is print
         if type(function) is MethodType:
-            owner = _Found(label.rpartition(".")[0] or label, function.__self__)
-            inner = _Found(label, function.__func__)
+            owner = Found(label.rpartition(".")[0] or label, function.__self__)
+            inner = Found(label, function.__func__)
             return self._trace(inner, [owner, *arguments], keywords, is_body)
         if type(function) is not FunctionType:
-            method = _attribute(function, "__call__")
+            method = attribute(function, "__call__")
             is_method = type(method) is MethodType and not isinstance(function, type)
-            return is_method and self._trace(_Found(label, method), arguments, keywords, is_body)
+            return is_method and self._trace(Found(label, method), arguments, keywords, is_body)
         if not is_users_namespace(function.__globals__):
             return False
 
         code = function.__code__
-        scope: dict[str, _Found | None] = {
-            name: _Found(name, cell.cell_contents)
-            for name, cell in zip(code.co_freevars, function.__closure__ or ())
-            if cell != CellType()
-        }
-        scope |= {name: _Found(name, value) for name, value in defaults_of(function).items()}
-        scope = {
-            k: found for k, found in scope.items() if found and id(found.value) not in self._private
-        }
-        scope |= dict(zip(code.co_varnames[: code.co_argcount], arguments)) | keywords
-        key = (id(function), *(id(found.value) for found in scope.values() if found))
+        scope = Scope.of(function, without=self._private)
+        scope.variables.update(zip(code.co_varnames[: code.co_argcount], arguments), **keywords)
+        key = (id(function), *(id(found.value) for found in scope.variables.values() if found))
         if key not in self._traced and len(self._traced) < _MOST_CALLS:
             self._traced[key] = False
-            self._traced[key] = self._trace_code(
-                effects(code), _Scope(function.__globals__, scope), is_body
-            )
+            self._scopes.append(scope)
+            self._traced[key] = self._trace_code(effects(code), scope, is_body)
         return self._traced.get(key, False)
 
-    def _trace_code(self, found: Effects, scope: _Scope, is_body: bool) -> bool:
+    def _trace_code(self, found: Effects, scope: Scope, is_body: bool) -> bool:
         gives_none = {id(call) for call in found.calls if self._trace_call(call, scope)}
         returns_nothing = all(
             id(value) in gives_none or (type(value) is Constant and value.value is None)
@@ -128,8 +118,8 @@ class Writes:
             self._trace_returned(found, scope)
         return returns_nothing
 
-    def _trace_store(self, path: Path, found: Effects, scope: _Scope, gives_none: bool) -> None:
-        owner = path._replace(steps=path.steps[:-1])
+    def _trace_store(self, path: Path, found: Effects, scope: Scope, gives_none: bool) -> None:
+        owner = path.owner
         is_item = path.steps[-1:] == (ITEM,)
         is_looked_up = not is_item or path in found.reads or owner.then("get") in found.reads
         is_guarded = owner in found.tests or owner.then("get") in found.reads
@@ -139,15 +129,17 @@ class Writes:
         if not path.steps:
             variable = scope.resolve(path)
             self.found.append(Write(path.name, variable and variable.value, kind))
+            self.spots[scope.spot_of(path)] = path.name
         elif target := scope.resolve(owner):
             if is_item and is_container(target.value):
                 is_mapping = isinstance(target.value, MutableMapping)
                 self._note(target, kind if is_mapping or not is_cache else "state")
             elif not is_item and is_users_object(target.value):
                 label = f"{target.label}.{path.steps[-1]}"
-                self.found.append(Write(label, _attribute(target.value, path.steps[-1]), kind))
+                self.found.append(Write(label, attribute(target.value, path.steps[-1]), kind))
+                self.spots[scope.spot_of(path)] = label
 
-    def _trace_call(self, call: Call, scope: _Scope) -> bool:
+    def _trace_call(self, call: Call, scope: Scope) -> bool:
         arguments = [scope.resolve(argument) for argument in call.arguments]
         keywords = {name: scope.resolve(value) for name, value in call.keywords.items()}
         for out in filter(None, _outputs(call, arguments, keywords)):
@@ -165,18 +157,20 @@ class Writes:
                 is_grouping = bool(call.arguments[1:]) and not isinstance(call.arguments[1], Call)
                 self._note(owner, "state" if is_grouping else "cache")
                 return False
-            if call.name == "partial_fit" or is_spawning(owner.value, call.name):
+            if call.name == "partial_fit" or moves_on(owner.value, call.name):
                 self._note(owner, "carried")
             elif is_changed_by(owner.value, call.name) or (in_place and is_container(owner.value)):
                 is_output = call.name in ("append", "add", "extend", "put")
                 self._note(owner, "output" if is_output else "state")
+                if call.target.owner.steps[-1:] == (ITEM,):  # which a defaultdict may not have yet
+                    self.spots[scope.contents_at(call.target.owner.owner)] = owner.label
                 return call.name not in TAKES_FROM_CONTAINER
         callee = scope.resolve(call.target)
         if callee is None:
             return call.name in CHANGES_CONTAINER or call.name == "print"
         return self._trace(callee, arguments, keywords)
 
-    def _trace_returned(self, found: Effects, scope: _Scope) -> None:
+    def _trace_returned(self, found: Effects, scope: Scope) -> None:
         """Results that are all the same captured object would differ from worker to worker."""
         fits = [call for call in found.calls if call.name in ("fit", "set_params")]
         models = {id(call): owner for call in fits if (owner := scope.owner(call))}
@@ -190,74 +184,19 @@ class Writes:
                 if result and any(result.value is v for v in changed if type(v) not in ATOMS):
                     self._note(result, "carried")
 
-    def _note(self, target: _Found, kind: str) -> None:
+    def _note(self, target: Found, kind: str) -> None:
         if target.label == "self":  # as when the body is `out.append`
             target = target._replace(label=name_in_users_code(target.value))
         if not (is_instance(target.value, "numpy", "ndarray") and mapping_under(target.value)):
             self.found.append(Write(target.label, target.value, kind))
-
-
-class _Scope(NamedTuple):
-    namespace: dict[str, Any]
-    variables: dict[str, _Found | None]
-
-    def owner(self, call: Call) -> _Found | None:
-        if call.target is None or not call.target.steps:
-            return None
-        return self.resolve(call.target._replace(steps=call.target.steps[:-1]))
-
-    def resolve(self, path: Any) -> _Found | None:
-        """The captured object at the end of a path. One item stands for all in its container."""
-        if type(path) is not Path:
-            return None
-        namespace = self.namespace
-        if path.is_global:
-            found = _Found(path.name, namespace[path.name]) if path.name in namespace else None
-        else:
-            found = self.variables.get(path.name)
-        for step in path.steps:
-            if found is None:
-                break
-            label, value = found
-            if step in (ITEM, HELD_ITEM):
-                value = _sample_item(value, is_held=step == HELD_ITEM)
-            elif step not in _INDEXERS or not is_container(value):
-                label, value = f"{label}.{step}", _attribute(value, step)
-            found = None if value is None else _Found(label, value)
-        return found
+            self.spots[id(target.value), ""] = target.label
 
 
 def _outputs(
-    call: Call, arguments: list[_Found | None], keywords: dict[str, _Found | None]
-) -> list[_Found | None]:
+    call: Call, arguments: list[Found | None], keywords: dict[str, Found | None]
+) -> list[Found | None]:
     """The arguments that a call fills, as NumPy, SciPy and OpenCV name them."""
     named = [keywords.get(name) for name in ("out", "output", "dst")]
     function = vars(sys.modules["numpy"]).get(call.name or "") if "numpy" in sys.modules else None
     is_ufunc = call.target and call.target.name in ("np", "numpy") and hasattr(function, "nin")
     return named + arguments[function.nin :] if function and is_ufunc else named
-
-
-def _sample_item(container: Any, is_held: bool) -> Any:
-    if isinstance(container, defaultdict) and container.default_factory in (list, set, dict):
-        return container.default_factory()
-    if isinstance(container, DICTS):
-        return next(iter(container.values()), None)
-    if isinstance(container, list | tuple):
-        return container[0] if container else None
-    is_row = is_instance(container, "numpy", "ndarray") and container.ndim > 1 and not is_held
-    return container if is_row else None
-
-
-def _attribute(owner: Any, name: str) -> Any:
-    """Like getattr, but it runs no code and does not look into libraries."""
-    if not is_users_object(owner):
-        return None
-    if name in (members := members_of(owner)) and not isinstance(owner, type):
-        return members[name]
-    for cls in (owner if isinstance(owner, type) else type(owner)).__mro__:
-        if name in vars(cls):
-            value = vars(cls)[name]
-            if isinstance(value, FunctionType | classmethod | staticmethod):
-                return value.__get__(*(None, owner) if isinstance(owner, type) else (owner,))
-            return value
-    return None

@@ -12,9 +12,9 @@ from parloop.core.board import ATTEMPT, DEADLINE, POSITION
 from parloop.core.interrupts import interruptible, may_interrupt, protect_imports
 from parloop.core.regroup import Associative, Rule
 from parloop.core.values import MISSING
-from parloop.transport.generators import generators_in, is_generator
 from parloop.workers.buffers import Detacher
-from parloop.workers.random_streams import RandomStreams, source_of
+from parloop.workers.random_streams import RandomStreams
+from parloop.workers.setup import Setup
 
 Call = Callable[..., Any]
 _CLEAN_UP_NANOSECONDS: Final = 1_000_000_000
@@ -81,29 +81,25 @@ class Job(NamedTuple):
             namespace[name] = value
 
     @interruptible
-    def open(self, cells: Any, exits: ExitStack, seeds_globals: bool = True) -> Call:
+    def open(
+        self, cells: Any, exits: ExitStack, setup: Setup | None = None, seeds_globals: bool = True
+    ) -> Call:
         """Run `.setup`, and give a function of a row. Options that are not in use add nothing."""
         self.export_globals(exits)
-        extras = [_enter(name, factory, exits) for name, factory in self.setup.items()]
+        setup = setup or Setup(self.setup, self.body)
+        extras = setup.enter(exits)
         call = self.binding.adapt(self.body, extras)
         if self.detacher:
             call = self.detacher.wrap(call, extras)
         if self.streams:
             call = _seeded(call, self.streams.starter(seeds_globals), cells)
-        if extras and (generators := self._generators_in(extras)):  # seeded alike in every worker
-            call = _seeded(call, RandomStreams.derive(generators).starter(), cells)
+        if extras and (streams := setup.streams(extras, self.streams, seeds_globals)):
+            call = _seeded(call, streams.starter(), cells)
         if self.timeout:
             call = _Timed(call, self.timeout, cells, exits).call
         if self.retries and self.retries.limit:
             call = _retried(call, self.retries, cells)
         return call
-
-    def _generators_in(self, values: list[Any]) -> list[Any]:
-        """Without those inside a value that have their streams already."""
-        seeded = {id(source) for source, _ in self.streams.captured} if self.streams else ()
-        inside = [found for value in values for found in generators_in(value, into_libraries=True)]
-        unseeded = [generator for generator in inside if id(source_of(generator)) not in seeded]
-        return [*filter(is_generator, values), *unseeded]
 
 
 def timeout_error(seconds: float) -> TimeoutError:
@@ -115,15 +111,6 @@ def _assign(namespace: dict[str, Any], name: str, value: Any) -> None:
         namespace.pop(name, None)
     else:
         namespace[name] = value
-
-
-def _enter(name: str, factory: Callable[[], Any], exits: ExitStack) -> Any:
-    try:
-        value = factory()
-        return exits.enter_context(value) if hasattr(type(value), "__exit__") else value
-    except Exception as error:
-        error.add_note(f"Raised by .setup({name}=...).")
-        raise
 
 
 def _seeded(call: Call, start_streams: Callable[[int], None], cells: Any) -> Call:

@@ -10,7 +10,11 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from parloop.core.values import is_instance
-from parloop.transport.generators import GLOBAL_GENERATOR_MODULES, global_generator
+from parloop.transport.generators import (
+    GLOBAL_GENERATOR_MODULES,
+    global_generator,
+    process_wide_generators,
+)
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -41,17 +45,16 @@ def forget_iteration() -> None:
 def reseed_globals(modules: Iterable[str] = GLOBAL_GENERATOR_MODULES) -> None:
     """Part company with the process that this one was forked from, or with an earlier loop."""
     forget_iteration()
-    for module in modules:
-        if module in sys.modules:
-            _reseed(global_generator(module))
-    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
-        generator.manual_seed(int.from_bytes(os.urandom(7)))
+    for source in process_wide_generators(modules):
+        _reseed(source)
 
 
 def _reseed(source: Any) -> None:
     """NumPy's seeding touches much of its code, which costs a fork 0.3 ms of page faults."""
     if _algorithm_of(source) == "MT19937":
         source.set_state(("MT19937", memoryview(os.urandom(4 * 624)).cast("I"), 624))
+    elif _is_torchs(source):
+        source.manual_seed(int.from_bytes(os.urandom(7)))
     else:
         _seeder(source)(os.urandom(32))
 
@@ -80,13 +83,18 @@ class RandomStreams(NamedTuple):
         """A function that puts every generator at the start of an iteration's stream."""
         from hashlib import blake2s
 
-        seeders = [(_seeder(source), key) for source, key in self.generators(with_globals)]
+        keyed = self.generators(with_globals)
+        seeders = [(_seeder(source), key) for source, key in keyed if not _is_torchs(source)]
+        # PyTorch uses 32 bits of a seed, so hashes would collide in a long loop.
+        counted = [(source, int.from_bytes(key[:7])) for source, key in keyed if _is_torchs(source)]
         own_key = None if self.seed is None else f"parloop {self.seed}".encode()
 
         def start(index: int) -> None:
             number = index.to_bytes(8)
             for seeder, key in seeders:
                 seeder(blake2s(key + number).digest())
+            for source, first in counted:
+                source.manual_seed(first + index)
             if own_key:
                 _current.key, _current.generator = blake2s(own_key + number).digest(), None
 
@@ -105,6 +113,8 @@ class SavedStates:
         for source, state in self._states:
             if is_instance(source, "random", "Random"):
                 source.setstate(state)
+            elif _is_torchs(source):
+                source.set_state(sys.modules["torch"].from_numpy(state))
             else:
                 source.__setstate__(state)
 
@@ -115,14 +125,23 @@ def source_of(generator: Any) -> Any:
 
 
 def state_of(source: Any) -> Any:
+    if _is_torchs(source):
+        return source.get_state().numpy()  # a tensor's pickle differs each time
     return source.getstate() if is_instance(source, "random", "Random") else source.__getstate__()
 
 
 def draw_key(source: Any) -> bytes:
     if is_instance(source, "random", "Random"):
         return bytes(source.randbytes(32))
+    if _is_torchs(source):
+        draws = sys.modules["torch"].randint(256, (32,), generator=source, device=source.device)
+        return bytes(draws.tolist())
     is_legacy = is_instance(source, "numpy.random", "RandomState")
     return bytes(source.bytes(32) if is_legacy else source.random_raw(4).astype("<u8").tobytes())
+
+
+def _is_torchs(source: Any) -> bool:
+    return is_instance(source, "torch", "Generator")
 
 
 def _seeder(source: Any) -> Callable[[bytes], None]:

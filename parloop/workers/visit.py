@@ -1,16 +1,13 @@
 """One loop's stay with a worker that parloop does not own, which it reaches one task at a time."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from time import perf_counter
-from typing import Any
 
 from parloop.core.board import RECALL, Board
 from parloop.core.messages import Chunk, Piece
-from parloop.transport.generators import generators_in
 from parloop.workers.job import Call, Job
-from parloop.workers.random_streams import SavedStates
 from parloop.workers.runner import Runner, Send
+from parloop.workers.setup import Setup
 from parloop.workers.ticker import Ticker
 
 
@@ -18,8 +15,8 @@ class Visit:
     """Unless ``will_be_ended``, context managers from `.setup` last for one chunk."""
 
     def __init__(self, job: Job, will_be_ended: bool, seeds_globals: bool = True) -> None:
-        setup = {name: _remembering(factory) for name, factory in job.setup.items()}
-        self._job = job._replace(setup=setup)
+        self._job = job
+        self._setup = Setup(job.setup, job.body)
         self._will_be_ended = will_be_ended
         self._seeds_globals = seeds_globals
         self._board = Board()
@@ -42,7 +39,9 @@ class Visit:
         self._board.flags[RECALL] = self._is_cancelled
         try:
             if self._call is None:
-                self._call = self._job.open(self._board.cells, self._exits, self._seeds_globals)
+                self._call = self._job.open(
+                    self._board.cells, self._exits, self._setup, self._seeds_globals
+                )
             Runner(self._job, self._call, self._board, send_in_time, self._ticker).run(chunk)
         finally:
             if not self._will_be_ended or self._call is None:
@@ -56,17 +55,3 @@ class Visit:
     def end(self) -> None:
         self._call = None
         self._exits.close()
-
-
-def _remembering(factory: Callable[[], Any]) -> Callable[[], Any]:
-    made: list[tuple[Any, SavedStates]] = []
-
-    def make() -> Any:
-        if not made or hasattr(type(made[0][0]), "__exit__"):
-            value = factory()
-            made[:] = [(value, SavedStates(generators_in(value, into_libraries=True)))]
-        value, states = made[0]
-        states.restore()  # each chunk derives the iterations' streams from them anew
-        return value
-
-    return make

@@ -47,3 +47,19 @@ def test_jaxs_configuration(script):
             assert parloop.foreach([1, 2]).dopar(lambda x: third * x) == [third, 2 * third]
     """
     script(source)
+
+
+@needs_torch
+def test_torchs_own_generators(backend, script):
+    source = """
+        import time, torch, parloop
+        def simulate(way):
+            generator = torch.Generator().manual_seed(1)
+            def body(seeded):
+                time.sleep(0.01)
+                return torch.rand(1, generator=generator).item(), torch.rand(1).item()
+            return way(parloop.times(8).chunksize(1).setup(seeded=lambda: torch.manual_seed(2)), body)
+        found = simulate(parloop.Loop.dopar)
+        print(len({x for pair in found for x in pair}), found == simulate(parloop.Loop.do))
+    """
+    assert script(source, backend=backend) == "16 True"

@@ -112,3 +112,14 @@ def test_forked_workers_add_to_a_loguru_file_unless_it_rotates(script):
             foreach(range(3)).dopar(body)
     """
     assert script(source) == "True"
+
+
+def test_sympys_hidden_generator_does_not_repeat(backend, script):
+    source = """
+        import time, parloop, sympy
+        def draw():
+            time.sleep(0.02)
+            return sympy.randprime(1, 10**12)
+        print(len(set(parloop.times(8).chunksize(1).dopar(draw))))
+    """
+    assert script(source, backend=backend) == "8"

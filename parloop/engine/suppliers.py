@@ -1,0 +1,130 @@
+"""The code that makes a loop's inputs: iterators, filters and inner levels' functions.
+
+It runs in the caller, while workers hold the body's variables as they were when the loop began.
+"""
+
+import gc
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from types import CellType, FunctionType, GeneratorType
+from typing import Any, Final
+
+from parloop.core.errors import CaptureError
+from parloop.core.values import ATOMS
+from parloop.engine.plan import Level
+from parloop.transport.bytecode import mentions
+from parloop.transport.capture import Capture
+from parloop.transport.instances import members_of
+from parloop.transport.modules import is_users_class, is_users_function, is_users_namespace
+from parloop.transport.mutators import may_change_arguments, may_change_attributes
+from parloop.transport.scopes import attribute
+from parloop.transport.writes import Writes
+
+_ITERATION: Final = ("__iter__", "__next__", "__getitem__")
+_CONSTRUCTORS: Final = ("__new__", "__init__", "__post_init__")
+_MOST_PARTS: Final = 64
+
+
+class Suppliers:
+    def __init__(self, levels: tuple[Level, ...], body_capture: Capture) -> None:
+        self._code: list[Any] = [test for level in levels for test in level.filters]
+        self._held: dict[int, Any] = {}  # the iterables, and what they take their items from
+        self._body_capture = body_capture
+        for source in (source for level in levels for source in level.sources):
+            if source.compute:
+                self._code.append(source.compute)
+            elif not source.is_stable:
+                self._look_into(source.values)
+
+    @cached_property
+    def capture(self) -> Capture:
+        roots = [("self", code) for code in self._code]
+        return Capture(roots, self._held.values(), self._body_capture.inputs)
+
+    @cached_property
+    def may_change_inputs(self) -> bool:
+        """Those that it is given, as a filter is."""
+        return any(may_change_arguments(function.__code__) for function in self._functions())
+
+    @cached_property
+    def may_change_objects(self) -> bool:
+        """Any instance of a class, as `world.time += 1` does before `yield world`."""
+        return any(may_change_attributes(function.__code__) for function in self._functions())
+
+    def has_made(self, function: FunctionType) -> bool:
+        """Whether a closure is new since the loop began, as far as the searches can tell."""
+        return id(function) not in self._body_capture.met and id(function) not in self.capture.met
+
+    def refuse_changes_read_by(self, body: Any) -> None:
+        """What the body writes to as well, such as a helper's cache, is its own affair."""
+        writes = [Writes(code, Capture([("self", code)])) for code in self._code]
+        if not (changed := {spot: label for own in writes for spot, label in own.spots.items()}):
+            return
+        by_body = Writes(body, self._body_capture)
+        for spot in by_body.spots_read():
+            if spot in changed and spot not in by_body.spots:
+                raise CaptureError(
+                    f"The body reads `{changed[spot]}`, which is changed by the code that makes or "
+                    "filters the inputs. Workers would see it as it is now, before the loop. Make "
+                    "the value that the body needs a part of each input, or if the change is to "
+                    "come first, put the inputs into a list."
+                )
+
+    def _look_into(self, values: Any) -> None:
+        """Through `map`, `zip`, `tqdm` and the like, to the user's generators and functions."""
+        if type(values) in ATOMS or id(values) in self._held or len(self._held) > _MOST_PARTS:
+            return
+        self._held[id(values)] = values
+        if is_users_function(values):
+            self._code.append(values)
+        elif is_users_class(type(values)):
+            self._code += filter(None, (attribute(values, name) for name in _ITERATION))
+        elif type(values) is GeneratorType and (function := _as_function(values)):
+            self._code.append(function)
+        for part in _iterables_in(values):
+            self._look_into(part)
+
+    def _functions(self) -> Iterator[FunctionType]:
+        """Those that it could call. Of a class, the search has all methods."""
+        names, waiting = {"", "__call__", *_ITERATION}, self.capture.functions
+        while True:
+            is_named = [
+                names.issuperset(way.through) or own.__name__ in names for way, own in waiting
+            ]
+            if not any(is_named):
+                return
+            for (_, function), is_called in zip(waiting, is_named):
+                if is_called and function.__name__ not in _CONSTRUCTORS:
+                    names |= mentions(function.__code__).names
+                    yield function
+            waiting = [entry for entry, is_called in zip(waiting, is_named) if not is_called]
+
+
+def _iterables_in(values: Any) -> list[Any]:
+    """What an iterator draws on, or the iterators that something else wraps."""
+    if type(values) is GeneratorType:
+        variables = values.gi_frame.f_locals.values() if values.gi_frame else ()
+        return [part for part in variables if isinstance(part, Iterator)]
+    if isinstance(values, Iterator) and not members_of(values):
+        return [
+            inner
+            for part in gc.get_referents(values)
+            for inner in (part[:_MOST_PARTS] if type(part) is tuple else [part])
+            if not isinstance(inner, type)
+        ]
+    members = islice(members_of(values).values(), _MOST_PARTS)
+    return [part for part in members if type(part) is GeneratorType]
+
+
+def _as_function(generator: GeneratorType[Any, Any, Any]) -> FunctionType | None:
+    """Its code, if that is the user's, with what its variables hold as closure and defaults."""
+    code, frame = generator.gi_code, generator.gi_frame
+    if frame is None or not is_users_namespace(frame.f_globals):
+        return None
+    held = frame.f_locals
+    closure = tuple(CellType(held.get(name)) for name in code.co_freevars)
+    function = FunctionType(code, frame.f_globals, closure=closure)
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    function.__kwdefaults__ = {name: held.get(name) for name in parameters}
+    return function

@@ -1,0 +1,124 @@
+"""What the paths in a function's code lead to, found without running any of it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Set
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, Final, NamedTuple
+
+from parloop.core.errors import name_in_users_code
+from parloop.core.values import DICTS, is_instance
+from parloop.transport.bytecode import mentions
+from parloop.transport.capture import defaults_of
+from parloop.transport.effects import HELD_ITEM, ITEM, Call, Path, effects
+from parloop.transport.instances import members_of
+from parloop.transport.modules import is_users_function
+from parloop.transport.mutators import is_container, is_users_object
+
+_INDEXERS: Final = frozenset({"loc", "iloc", "at", "iat", "flat", "T"})
+
+# An object's address and the name of one of its variables. No name stands for its contents.
+Spot = tuple[int, str]
+
+
+class Found(NamedTuple):
+    label: str
+    value: Any
+
+
+class Scope(NamedTuple):
+    code: CodeType
+    namespace: dict[str, Any]
+    variables: dict[str, Found | None]
+
+    @classmethod
+    def of(cls, function: FunctionType, without: Set[int] = frozenset()) -> Scope:
+        """Its closure and defaults, but for the objects at some addresses."""
+        cells = zip(function.__code__.co_freevars, function.__closure__ or ())
+        held = {name: cell.cell_contents for name, cell in cells if cell != CellType()}
+        held |= defaults_of(function)
+        kept = {name: value for name, value in held.items() if id(value) not in without}
+        return cls(function.__code__, function.__globals__, {k: Found(k, kept[k]) for k in kept})
+
+    def owner(self, call: Call) -> Found | None:
+        return self.resolve(call.target.owner) if call.target and call.target.steps else None
+
+    def resolve(self, path: Any) -> Found | None:
+        """The captured object at the end of a path. One item stands for all in its container."""
+        if type(path) is not Path:
+            return None
+        namespace = self.namespace
+        if path.is_global:
+            found = Found(path.name, namespace[path.name]) if path.name in namespace else None
+        else:
+            found = self.variables.get(path.name)
+        for step in path.steps:
+            if found is None:
+                break
+            label, value = found
+            if step in (ITEM, HELD_ITEM):
+                value = _sample_item(value, is_held=step == HELD_ITEM)
+            elif step not in _INDEXERS or not is_container(value):
+                label, value = f"{label}.{step}", attribute(value, step)
+            found = None if value is None else Found(label, value)
+        return found
+
+    def spot_of(self, path: Path) -> Spot | None:
+        """Where the variable or attribute is kept. For a closure's, its value has to do."""
+        if not path.steps and path.is_global:
+            return id(self.namespace), path.name
+        if not (owner := self.resolve(path.owner)):
+            return None
+        holder = vars(owner.value) if type(owner.value) is ModuleType else owner.value
+        return id(holder), (path.name, *path.steps)[-1]
+
+    def contents_at(self, path: Path) -> Spot | None:
+        return (id(found.value), "") if (found := self.resolve(path)) else None
+
+    def spots_read(self) -> Iterator[Spot | None]:
+        code = self.code
+        paths = [Path(True, name) for name in mentions(code).globals]
+        for path in *paths, *(Path(False, name) for name in self.variables), *effects(code).reads:
+            yield from (self.spot_of(path), self.contents_at(path))
+
+
+def given_by(factory: Any) -> Found | None:
+    """The object from outside that a function without arguments just returns.
+
+    A database's cursor stands for its connection.
+    """
+    if getattr(factory, "__name__", None) == "cursor" and hasattr(factory, "__self__"):
+        return Found(name_in_users_code(factory.__self__), factory.__self__)
+    if type(factory) is not FunctionType or not is_users_function(factory):
+        return None
+    found, scope = effects(factory.__code__), Scope.of(factory)
+    paths = [path for path in found.returns if type(path) is Path]
+    cursors = [call for call in found.returns if type(call) is Call and call.name == "cursor"]
+    paths += (call.target.owner for call in cursors if call.target)
+    outer = (scope.resolve(path) for path in paths if path not in found.stores)
+    return next(filter(None, outer), None)
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """Like getattr, but it runs no code and does not look into libraries."""
+    if not is_users_object(owner):
+        return None
+    if name in (members := members_of(owner)) and not isinstance(owner, type):
+        return members[name]
+    for cls in (owner if isinstance(owner, type) else type(owner)).__mro__:
+        if name in vars(cls):
+            value = vars(cls)[name]
+            if isinstance(value, FunctionType | classmethod | staticmethod):
+                return value.__get__(*(None, owner) if isinstance(owner, type) else (owner,))
+            return value
+    return None
+
+
+def _sample_item(container: Any, is_held: bool) -> Any:
+    if isinstance(container, defaultdict) and container.default_factory in (list, set, dict):
+        return container.default_factory()
+    if isinstance(container, DICTS):
+        return next(iter(container.values()), None)
+    if isinstance(container, list | tuple):
+        return container[0] if container else None
+    is_row = is_instance(container, "numpy", "ndarray") and container.ndim > 1 and not is_held
+    return container if is_row else None

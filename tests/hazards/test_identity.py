@@ -1,0 +1,213 @@
+"""Inputs that the body captures too must be the very same objects there."""
+
+import logging
+import random
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from joblib import Parallel, delayed, parallel_config
+
+import parloop
+from parloop import foreach
+
+
+class Node:
+    def __init__(self, number):
+        self.number, self.links, self.log = number, [], []
+
+    def prepare(self):
+        self.number += 100
+
+
+@dataclass(slots=True)
+class Point:
+    number: int
+
+
+class Graph:
+    def __init__(self, nodes):
+        self.degree = {node: number for number, node in enumerate(nodes)}
+
+    def __iter__(self):
+        return iter(self.degree)
+
+
+def depth_first(nodes):
+    stack = nodes[::-1]
+    while stack:
+        logging.getLogger("walk").debug("next")
+        stack.extend(())
+        yield stack.pop()
+
+
+def through_joblib(nodes, body):
+    parloop.register_joblib()
+    with parallel_config(backend="parloop"):
+        return Parallel(2)(delayed(body)(node) for node in nodes)
+
+
+WAYS = {
+    "list": lambda nodes, body: foreach(nodes).dopar(body),
+    "enumerate": lambda nodes, body: foreach(enumerate(nodes)).dopar(lambda _, n: body(n)),
+    "filtered": lambda nodes, body: foreach(x=nodes).when(lambda x: x is not None).dopar(body),
+}
+WAYS_OF_OBJECTS = WAYS | {
+    "pairs": lambda nodes, body: foreach([(n, 1) for n in nodes]).dopar(lambda n, _: body(n)),
+    "generator": lambda nodes, body: foreach(node for node in nodes).dopar(body),
+    "traversal": lambda nodes, body: foreach(depth_first(nodes)).dopar(body),
+    "filter": lambda nodes, body: foreach(filter(None, nodes)).dopar(body),
+    "stream": lambda nodes, body: list(foreach(iter(nodes)).stream(body)),
+    "lazy pairs": lambda nodes, body: foreach((n, 1) for n in nodes).dopar(lambda n, _: body(n)),
+    "inner level": lambda nodes, body: (
+        foreach(k=[0]).foreach(n=lambda k: iter(nodes[k:])).dopar(lambda n: body(n))[0]
+    ),
+    "joblib": through_joblib,
+}
+
+
+def each(ways):
+    return pytest.mark.parametrize("run", ways.values(), ids=ways)
+
+
+@each(WAYS_OF_OBJECTS)
+@pytest.mark.parametrize("count", [3, 300])
+def test_objects_as_keys_of_a_captured_dict(backend, run, count):
+    nodes = list(map(Node, range(count)))
+    weight = {node: -node.number for node in nodes}
+    assert run(nodes, lambda node: weight.get(node)) == list(weight.values())
+
+
+@each(WAYS_OF_OBJECTS)
+def test_one_object_among_many(backend, run):
+    points = [Point(0) for _ in range(200)]
+    chosen = points[123]
+    assert run(points, lambda point: point is chosen) == [n == 123 for n in range(200)]
+
+
+@each(WAYS)
+@pytest.mark.parametrize("make", [lambda: {"x": 1}, lambda: [1], lambda: np.ones(2)])
+def test_all_the_others(backend, run, make):
+    items = [make() for _ in range(100)]
+    assert run(items, lambda item: sum(other is not item for other in items)) == [99] * 100
+
+
+def test_two_levels_over_one_captured_list(backend):
+    items = [{} for _ in range(20)]
+    loop = foreach(a=items).foreach(b=items)
+
+    def body(a, b):
+        return a is b, a is items[3]
+
+    assert loop.dopar(body) == loop.do(body)
+
+
+@pytest.mark.parametrize("backend_name", ["auto", "cluster", "threads"])
+def test_a_container_of_the_users(backend_name):
+    graph = Graph(map(Node, range(100)))
+    found = foreach(graph).dopar(lambda node: graph.degree.get(node), backend=backend_name)
+    assert found == list(range(100))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_graphs(backend, seed):
+    draw = random.Random(seed)
+    nodes = list(map(Node, range(draw.randrange(2, 90))))
+    for node in nodes:
+        node.links = draw.sample(nodes, 2)
+    cost = {(a, b): draw.random() for a in nodes for b in a.links}
+    loop = foreach(a=draw.sample(nodes, len(nodes))).foreach(b=lambda a: a.links)
+
+    def body(a, b):
+        return cost.get((a, b)), cost.get((b, a)), a in b.links
+
+    assert loop.dopar(body) == loop.do(body)
+
+
+def assigned(nodes):
+    for node in nodes:
+        node.number += 100
+        yield node
+
+
+def prepared(nodes):
+    for node in nodes:
+        node.prepare()
+        yield node
+
+
+def logged(nodes):
+    for node in nodes:
+        node.log.append(1)
+        yield node
+
+
+def by_alias(nodes):
+    for node in nodes:
+        log = node.log
+        log[:] = [1]
+        yield node
+
+
+def by_index(nodes):
+    def generate():
+        for number in range(len(nodes)):
+            nodes[number].number += 100
+            yield nodes[number]
+
+    return generate()
+
+
+@pytest.mark.parametrize("source", [assigned, prepared, logged, by_alias, by_index])
+def test_objects_that_an_iterator_changes_arrive_changed(backend, source):
+    def run(way):
+        nodes = list(map(Node, range(50)))
+        return way(foreach(source(nodes)), lambda node: (node.number, node.log, len(nodes)))
+
+    assert run(parloop.Loop.dopar) == run(parloop.Loop.do)
+
+
+def test_one_object_that_an_iterator_refills(backend):
+    state = Node(0)
+
+    def steps():
+        for state.number in range(50):
+            yield state
+
+    found = foreach(steps()).dopar(lambda now: now.number + len(state.links))
+    assert found == list(range(50))
+
+
+def test_objects_that_a_filter_changes_arrive_changed(backend):
+    def is_ready(node):
+        node.number += 100
+        return True
+
+    def is_doubled(array):
+        array *= 2
+        return True
+
+    def has_score(record):
+        record["score"] = 1
+        return True
+
+    nodes = list(map(Node, range(50)))
+    found = foreach(node=nodes).when(is_ready).dopar(lambda node: node.number)
+    assert found == list(range(100, 150))
+    for test in has_score, lambda record: record.setdefault("score", 1):
+        assert foreach(record=[{}, {}]).when(test).dopar(dict) == [{"score": 1}] * 2
+    assert foreach(array=[np.ones(1)]).when(is_doubled).dopar(np.sum) == [2]
+
+
+class Registry:
+    def __init__(self):
+        self.busy = Node(threading.Lock())
+
+    def __getstate__(self):
+        return {"size": 1}
+
+
+def test_an_object_that_its_holder_does_not_pickle(backend):
+    registry = Registry()
+    assert foreach([Node(1)]).dopar(lambda node: node.number if registry else None) == [1]

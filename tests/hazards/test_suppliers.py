@@ -1,0 +1,149 @@
+"""Iterators, filters and inner levels' functions run in the caller, ahead of the body."""
+
+from collections import defaultdict
+from functools import cache
+from itertools import islice
+
+import numpy as np
+import pytest
+from tqdm import tqdm
+
+from parloop import CaptureError, foreach
+
+scale = 0
+names = {}
+
+
+def rescaled():
+    global scale
+    for scale in range(5):  # noqa: B007
+        yield 1
+
+
+def named():
+    for key in range(5):
+        names[key] = str(key)
+        yield key
+
+
+WRAPPERS = {
+    "bare": lambda items: items,
+    "map": lambda items: map(abs, items),
+    "islice": lambda items: islice(items, 9),
+    "zip": lambda items: (a for a, _ in zip(items, range(9))),
+    "tqdm": lambda items: tqdm(items, disable=True),
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_a_global_that_an_iterator_changes_is_refused(backend, wrap):
+    with pytest.raises(CaptureError, match="reads `scale`"):
+        foreach(wrap(rescaled())).dopar(lambda x: x * scale)
+    keys = named()
+    with pytest.raises(CaptureError, match="reads `names`"):
+        foreach(wrap(keys)).dopar(lambda key: names.get(key))
+    assert foreach(list(keys)).dopar(lambda key: names[key]) == list("01234")
+
+
+class Survey:
+    def __init__(self):
+        self.current, self.count, self.factor = None, 0, 2
+
+    def __iter__(self):
+        for self.current in range(4):
+            self.count += 1
+            yield 1
+
+    def uses_current(self, x):
+        return x * self.current
+
+    def uses_factor(self, x):
+        return x * self.factor
+
+
+def test_only_the_attribute_that_is_changed_is_refused(backend):
+    survey = Survey()
+    with pytest.raises(CaptureError, match=r"reads `self\.current`"):
+        foreach(survey).dopar(survey.uses_current)
+    assert foreach(survey).dopar(survey.uses_factor) == [2] * 4
+
+
+def test_closures_arguments_filters_and_inner_levels(backend):
+    step, seen, buffer, by_parity = 0, set(), np.zeros(2), defaultdict(list)
+
+    def steps():
+        nonlocal step
+        step += 1
+        yield 1
+
+    def refilled(array):
+        array[:] = 1
+        yield 1
+
+    def is_new(x):
+        return x not in seen and not seen.add(x)
+
+    def grouped(x):
+        by_parity[x % 2].append(x)
+        return [x]
+
+    for name, loop, body in [
+        ("step", foreach(steps()), lambda x: x + step),
+        ("array", foreach(refilled(buffer)), lambda x: x + buffer.sum()),
+        ("seen", foreach(x=[1, 1]).when(is_new), lambda x: x in seen),
+        ("by_parity", foreach(x=[1]).foreach(y=grouped), lambda y: y + len(by_parity)),
+    ]:
+        with pytest.raises(CaptureError, match=f"reads `{name}`"):
+            loop.dopar(body)
+    assert foreach(x=[1, 1, 2]).when(is_new).dopar(lambda x: -x) == [-1, -2]
+
+
+@pytest.mark.filterwarnings("ignore:The body changes")
+def test_a_cache_that_both_sides_fill_is_allowed(backend):
+    squares = {}
+
+    def square(x):
+        if x not in squares:
+            squares[x] = x * x
+        return squares[x]
+
+    cube = cache(lambda x: x**3)
+    found = foreach(square(x) + cube(x) for x in range(3)).dopar(lambda y: square(y) + cube(y))
+    assert found == [0, 12, 1872]
+
+
+def test_threads_see_what_an_iterator_adds():
+    names.clear()
+    assert foreach(named()).dopar(lambda key: names[key], backend="threads") == list("01234")
+
+
+def tasks():
+    for number in range(200):
+
+        def countdown(left):
+            return countdown(left - 1) if left else number
+
+        def task(extra=1, *, factor=2) -> int:
+            return factor * countdown(2) + extra
+
+        yield task
+
+
+@pytest.mark.parametrize("backend_name", ["auto", "cluster", "threads"])
+def test_a_closure_has_the_values_from_when_it_was_yielded(backend_name):
+    def run(inputs, body):
+        return foreach(inputs).dopar(body, backend=backend_name)
+
+    assert run(((lambda: n) for n in range(200)), lambda f: f()) == list(range(200))
+    assert run(tasks(), lambda f: (f(), f.__name__)) == [(2 * n + 1, "task") for n in range(200)]
+    records = ({"get": lambda: n} for n in range(200))
+    assert run(records, lambda record: record["get"]()) == list(range(200))
+
+
+def test_a_function_from_before_the_loop_stays_itself(backend):
+    offset = 1
+
+    def shift(x):
+        return x + offset
+
+    assert foreach(shift for _ in range(9)).dopar(lambda f: f is shift) == [True] * 9
