@@ -10,7 +10,7 @@ from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk, Event, Fatal, Report
 from parloop.core.values import brief, name_range
 from parloop.transport.channel import EMPTY
-from parloop.transport.compaction import by_address, compact
+from parloop.transport.compaction import compact
 from parloop.transport.definitions import Lazy, after, before
 from parloop.transport.ledger import Ledger, add_to_scope
 from parloop.transport.parcel import CAN_PASS_FILES, MOST_FILES, Parcel
@@ -18,6 +18,7 @@ from parloop.transport.patches import Patch
 from parloop.transport.pickling import To, pack
 from parloop.transport.places import Place
 from parloop.transport.recurring import Recurring
+from parloop.transport.references import references_to, references_to_nan
 from parloop.transport.unpacking import unpack
 
 
@@ -42,9 +43,11 @@ class Shipment:
         self._has_tables = is_forked or {range}.issuperset(map(type, work.tables))
         # Each of these is seeded anew for each iteration, which a copy among the inputs is not.
         self._generators = {id(generator): generator for _, generator in work.capture.generators}
+        if not (is_forked and work.is_indexed):
+            self.ledger.references |= references_to_nan(work.capture)
         if is_forked:
             self.ledger.note_inherited(work.capture.identities)
-            self.ledger.inputs = self._generators | work.known_inputs(True)
+            self._note_known(self._generators | work.known_inputs(True))
 
     @interruptible
     def pack_job(self) -> Parcel:
@@ -88,7 +91,7 @@ class Shipment:
             raise TransferError(
                 f"The body uses more than {MOST_FILES - 1} shared arrays. Stack them into one."
             )
-        self.ledger.inputs = known
+        self._note_known(known)
         return parcel
 
     @interruptible
@@ -117,8 +120,10 @@ class Shipment:
         is_slice = bool(columns) and columns[0] is not chunk.columns[0]
         if chunk.columns is self._work.tables and not is_slice:  # the user's own lists
             columns, is_slice = [column[:] for column in columns], True
-        known = self.ledger.inputs if len(self.ledger.inputs) > len(self._generators) else {}
-        compacted = [by_address(column, known) or compact(column, is_slice) for column in columns]
+        if self.ledger.references:  # which a table's own pickle, or a compact one, would hide
+            compacted = [c if type(c) is range or hasattr(c, "ndim") else list(c) for c in columns]
+        else:
+            compacted = [compact(column, is_slice) for column in columns]
         cuts = chunk.cuts_of(chunk.start, chunk.stop)
         contents = (compacted, cuts, chunk.attempt, chunk.is_suspect)
         try:
@@ -135,6 +140,10 @@ class Shipment:
                             "for open files, and build the object in the body."
                         ) from error
             raise
+
+    def _note_known(self, inputs: dict[int, Any]) -> None:
+        self.ledger.inputs = inputs
+        self.ledger.references |= references_to(inputs)
 
     def _pack_with_inputs_share(self, fields: Any, known: dict[int, Any]) -> Parcel:
         """With the objects and code that the inputs have in common with the body or each other."""

@@ -56,6 +56,10 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return cls is not None and issubclass(type(value), cls)
 
 
+def is_hashed_by_address(cls: Any) -> bool:
+    return cls.__hash__ is object.__hash__
+
+
 def length_of(values: Any) -> int | None:
     try:
         return len(values)

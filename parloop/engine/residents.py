@@ -10,7 +10,7 @@ from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any, Final
 
 from parloop.core.mutability import is_unchanging
-from parloop.core.values import ATOMS, DICTS, library_of
+from parloop.core.values import ATOMS, DICTS, is_hashed_by_address, library_of
 from parloop.engine.plan import Plan
 from parloop.engine.suppliers import Suppliers
 from parloop.transport.capture import Capture
@@ -28,10 +28,7 @@ _LOOKED_AT: Final = 4
 
 def residents_of(plan: Plan, capture: Capture, suppliers: Suppliers | None) -> dict[int, Any]:
     """By address. Empty if they may change on their way to the body: a worker's would be stale."""
-    classes = _classes_in(capture)
-    if classes:
-        offered = set(capture.input_code.classes if capture.input_code else ())
-        classes &= offered | (_classes_in(suppliers.capture) if suppliers else set())
+    classes = _shared_classes(capture, suppliers)
     collections = _captured_collections(plan, capture)
     if collections and suppliers and suppliers.may_change_inputs:
         collections = []
@@ -46,12 +43,29 @@ def residents_of(plan: Plan, capture: Capture, suppliers: Suppliers | None) -> d
     return residents
 
 
-def _classes_in(capture: Capture) -> set[type]:
-    """Of the user's objects that it has met. Its search leaves out the keys of dicts."""
-    met = list(capture.met.values())
-    keys = [key for value in met if type(value) is dict for key in islice(value, 1)]
-    met += keys + [part for key in keys if type(key) is tuple for part in key]
-    return {cls for cls in set(map(type, met)) if not is_unchanging(cls) and is_users_class(cls)}
+def _shared_classes(capture: Capture, suppliers: Suppliers | None) -> set[type]:
+    """The user's that are on both sides, and any that the body looks things up by."""
+    if not (suppliers or capture.input_code):
+        return set()
+    classes = set(filter(is_users_class, _classes_of(capture.met.values())))
+    offered = set(capture.input_code.classes if capture.input_code else ())
+    if classes and suppliers:
+        offered |= _classes_of(suppliers.capture.met.values())
+    keys = [key for value in capture.met.values() for key in _first_keys(value)]
+    keys += [part for key in keys if type(key) is tuple for part in key]
+    return classes & offered | set(filter(is_hashed_by_address, _classes_of(keys)))
+
+
+def _first_keys(value: Any) -> Iterable[Any]:
+    keys = dict.keys(value) if issubclass(type(value), dict) else value
+    is_keyed = keys is not value or type(value) in (set, frozenset)
+    is_of_objects = is_keyed and type(next(iter(keys), None)) not in ATOMS
+    return islice(keys, ITEMS_PER_CONTAINER) if is_of_objects else ()
+
+
+def _classes_of(values: Iterable[Any]) -> set[type]:
+    classes: set[type] = set(map(type, values))
+    return {cls for cls in classes if not is_unchanging(cls)}
 
 
 def _captured_collections(plan: Plan, capture: Capture) -> list[Any]:

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from parloop.core.errors import ParloopError, TransferError
 from parloop.core.mutability import is_unchanging
-from parloop.core.values import ATOMS, brief, is_instance
+from parloop.core.values import ATOMS, brief, is_hashed_by_address, is_instance
 from parloop.engine.closures import as_it_is_now
 from parloop.engine.input_generators import Guard
 from parloop.engine.large_copies import LargeCopies
@@ -67,7 +67,11 @@ class Copier:
         """The user's objects among ``residents`` are not copied, nor functions that are not new."""
         self._guard = guard
         self._residents = residents
-        self._resident_classes = set(filter(is_users_class, set(map(type, residents.values()))))
+        self._resident_classes = {
+            cls
+            for cls in set(map(type, residents.values()))
+            if is_users_class(cls) or is_hashed_by_address(cls)
+        }
         self._constants = set(ATOMS)  # and the other types met so far whose values cannot change
         self._are_constant = self._constants.issuperset
         self._items = 0
@@ -175,8 +179,6 @@ class Copier:
             method = self._methods[cls] = self._method_for(value)
             if cls in self._resident_classes:
                 method = self._methods[cls] = partial(Copier._unless_resident, method=method)
-        if not self._objects_entered:  # plain data is copied as a tree, which is faster
-            return method(self, value)
         if (copy := self._memo.get(id(value))) is None:
             copy = self._memo.setdefault(id(value), method(self, value))
         return copy
@@ -202,7 +204,7 @@ class Copier:
         return value if id(value) in self._residents else method(self, value)
 
     def _container(self, value: Any) -> Any:
-        """A dict or a list. Those inside it skip `_copy`, for the sake of parsed JSON."""
+        """A dict or a list. Those inside it are copied as a tree, for the sake of parsed JSON."""
         twin = self._memo[id(value)] = value.copy()
         is_dict, constants = type(value) is not list, self._constants
         if len(value) > _SHORT and self._are_constant(

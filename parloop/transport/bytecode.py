@@ -9,6 +9,8 @@ from typing import Final, NamedTuple
 
 _GLOBAL_USES: Final = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"})
 _ASSIGNMENTS: Final = frozenset({"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"})
+_TESTS: Final = frozenset({"IS_OP", "CONTAINS_OP"})
+_LOOK_AHEAD: Final = 8  # past the rest of `[np.nan, None, ""]`
 
 _BEFORE_RESUME: Final = bytes(
     dis.opmap[name]
@@ -33,6 +35,7 @@ class Mentions(NamedTuple):
     imports: tuple[tuple[str, int], ...]  # module, and the number of leading dots
     assigns_outside: bool  # to a global, or to an attribute, or to a variable of a closure
     stored: frozenset[str]  # the attributes that it assigns
+    tests_nan: bool  # with `is` or `in`
 
 
 def instructions(code: CodeType) -> list[dis.Instruction]:
@@ -79,8 +82,13 @@ def mentions(code: CodeType) -> Mentions:
         for step in steps
     )
     stored = frozenset(step.argval for step in steps if step.opname == "STORE_ATTR")
+    tests_nan = any(
+        step.argval == "nan" and _TESTS.intersection(s.opname for s in steps[n : n + _LOOK_AHEAD])
+        for n, step in enumerate(steps if "nan" in names else ())
+    )
     for inner in map(mentions, inner_code(code)):
         stored |= inner.stored
+        tests_nan |= inner.tests_nan
         assigns_outside |= inner.assigns_outside
         for ours, theirs in (global_chains, inner.globals), (free_chains, inner.free):
             for name, found in theirs.items():
@@ -96,6 +104,7 @@ def mentions(code: CodeType) -> Mentions:
         tuple(imports),
         assigns_outside,
         stored,
+        tests_nan,
     )
 
 

@@ -3,15 +3,12 @@
 import marshal
 import sys
 from array import array
-from itertools import chain, compress, repeat
-from operator import not_
+from itertools import chain, repeat
 from typing import Any, Final
 
 from parloop.core.values import ATOMS, library_of
 from parloop.transport.arrays import stacked
-from parloop.transport.columns import columns_of, interleaved, records_of
 from parloop.transport.definitions import Lazy
-from parloop.transport.ledger import known_inputs
 from parloop.transport.records import packed_records
 
 _FEWEST: Final = 256
@@ -61,22 +58,6 @@ def compact(values: Any, is_slice: bool = False) -> Any:
         return Lazy(marshal.loads, marshal.dumps(values)) if types <= _MARSHAL_KEEPS else values
     except ValueError:  # a string of more than 2 GB
         return values
-
-
-def by_address(values: Any, known: dict[int, Any]) -> Lazy | None:
-    """If the receiver has some of them. A pickler is not asked about dicts, lists and tuples."""
-    if not (known and (values := list(values))):
-        return None
-    if not known.keys().isdisjoint(map(id, values)):
-        is_other = bytes(map(not_, map(known.__contains__, map(id, values))))
-        addresses = compact(list(compress(map(id, values), map(not_, is_other))))
-        others = list(compress(values, is_other))
-        return Lazy(interleaved, Lazy(known_inputs, addresses), others, is_other)
-    is_zipped = type(values[0]) is tuple and not known.keys().isdisjoint(map(id, values[0]))
-    if is_zipped and set(map(type, values)) == {tuple} and (columns := columns_of(values)):
-        packed = {place: by_address(column, known) or column for place, column in columns.items()}
-        return Lazy(records_of, tuple, len(values), packed)
-    return None
 
 
 def _codec(value: Any) -> tuple[Any, Any] | None:

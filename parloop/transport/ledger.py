@@ -15,6 +15,8 @@ from parloop.transport.modules import Mirrors
 from parloop.transport.parcel import File
 from parloop.transport.recurring import Recurring
 
+References = dict[int, int | str]  # by address: that of an input again, or the module of a NaN
+
 
 class Ledger:
     def __init__(
@@ -25,6 +27,7 @@ class Ledger:
         self.objects: dict[int, Any] = {}  # by their address in the caller
         self.addresses: dict[int, int] = {}  # from id() here, for those the other end is sure of
         self.inputs: dict[int, Any] = {}  # inherited too, but a body may change and return them
+        self.references: References = {}  # see `transport.references`
         self.sent_globals: set[tuple[int, str]] = set()
         self.unsendable_globals: set[tuple[int, str]] = set()
         self.recurring: Recurring | None = None  # if inputs stay as they are, and files can travel
@@ -63,10 +66,6 @@ callers_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionar
 def known(address: int) -> Any:
     ledger = loading.ledger
     return ledger.objects[address] if address in ledger.objects else ledger.inputs[address]
-
-
-def known_inputs(addresses: list[int]) -> list[Any]:
-    return list(map(loading.ledger.inputs.__getitem__, addresses))
 
 
 def add_to_scope(variables: dict[str, Any]) -> None:

@@ -37,6 +37,7 @@ from parloop.transport.modules import (
 )
 from parloop.transport.parcel import CAN_PASS_FILES, LARGE_BUFFER, MOST_FILES, File, Parcel
 from parloop.transport.recurring import LARGE_ARRAY
+from parloop.transport.references import use_references
 from parloop.transport.shared import mapping_under
 from parloop.transport.thread_state import reduce_local, reduce_variable
 from parloop.transport.unpacking import unpack
@@ -74,6 +75,8 @@ def pack(value: Any, ledger: Ledger, to: To, in_one_piece: bool = False) -> Parc
 
     pickler = _Pickler(ledger, to, stays_in_stream)
     pickler.in_one_piece = in_one_piece
+    if ledger.references and pickler.outbound:
+        use_references(pickler, pickler.stream, ledger.references)
     pickler.dump(value)
     if to is To.EVERY_WORKER:
         ledger.note_inherited(pickler.defined)

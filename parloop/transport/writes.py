@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping, MutableMapping
 from functools import Placeholder, partial
-from types import BuiltinMethodType, FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, NamedTuple
 
 from parloop.core.errors import name_in_users_code
@@ -24,6 +24,7 @@ from parloop.transport.scopes import Found, Scope, Spot, attribute
 from parloop.transport.shared import mapping_under
 
 _MOST_CALLS: Final = 300
+_REFITS: Final = ("fit", "set_params")
 _PARTIAL: Final = "an argument of partial()"
 
 
@@ -138,6 +139,8 @@ class Writes:
                 label = f"{target.label}.{path.steps[-1]}"
                 self.found.append(Write(label, attribute(target.value, path.steps[-1]), kind))
                 self.spots[scope.spot_of(path)] = label
+            elif not is_item and type(target.value) is not ModuleType:
+                self.spots[scope.contents_at(owner)] = target.label  # a library may read any part
 
     def _trace_call(self, call: Call, scope: Scope) -> bool:
         arguments = [scope.resolve(argument) for argument in call.arguments]
@@ -152,6 +155,8 @@ class Writes:
         if call.target is None:
             return False
         if owner := scope.owner(call):
+            if call.name in _REFITS and hasattr(type(owner.value), "get_params"):
+                self.spots[id(owner.value), ""] = owner.label
             in_place = call.keywords.get("inplace") == Constant(True)
             if call.name == "setdefault" and isinstance(owner.value, dict):
                 is_grouping = bool(call.arguments[1:]) and not isinstance(call.arguments[1], Call)
@@ -172,7 +177,7 @@ class Writes:
 
     def _trace_returned(self, found: Effects, scope: Scope) -> None:
         """Results that are all the same captured object would differ from worker to worker."""
-        fits = [call for call in found.calls if call.name in ("fit", "set_params")]
+        fits = [call for call in found.calls if call.name in _REFITS]
         models = {id(call): owner for call in fits if (owner := scope.owner(call))}
         models = {key: m for key, m in models.items() if hasattr(type(m.value), "get_params")}
         changed = [model.value for model in models.values()]

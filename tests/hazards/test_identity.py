@@ -1,11 +1,16 @@
 """Inputs that the body captures too must be the very same objects there."""
 
 import logging
+import math
 import random
 import threading
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import product
+from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from joblib import Parallel, delayed, parallel_config
 
@@ -211,3 +216,36 @@ class Registry:
 def test_an_object_that_its_holder_does_not_pickle(backend):
     registry = Registry()
     assert foreach([Node(1)]).dopar(lambda node: node.number if registry else None) == [1]
+
+
+@pytest.mark.parametrize("table", [dict, Counter, lambda w: defaultdict(int, w)])
+def test_a_librarys_objects_as_keys(backend, table):
+    root = ElementTree.fromstring(f"<a>{'<b/>' * 100}</a>")
+    position = table({element: number for number, element in enumerate(root)})
+    for inputs in root.findall("b"), root.iter("b"):
+        assert foreach(inputs).dopar(lambda b: position.get(b)) == list(range(100))
+
+
+@pytest.mark.parametrize("make", [dict, lambda: Node(0), lambda: np.ones(1)])
+def test_one_object_twice_in_an_item(backend, make):
+    items = [make() for _ in range(9)]
+    for pairs in product(items, items), ((a, b) for a in items for b in items):
+        assert foreach(pairs).dopar(lambda a, b: a is b) == [n % 10 == 0 for n in range(81)]
+
+
+BLANKS = [np.nan, ""]
+
+
+@pytest.mark.parametrize(
+    "is_blank",
+    [lambda x: x is np.nan, lambda x: x in (np.nan, None, ""), lambda x: x in BLANKS],
+)
+def test_numpys_nan_stays_itself(backend, is_blank):
+    values = ["a", np.nan, float("nan"), math.nan] * 300
+    expected = [False, True, False, False] * 300
+    assert foreach(values).dopar(is_blank) == expected
+    assert foreach(value for value in values).dopar(is_blank) == expected
+    assert foreach(enumerate(values)).dopar(lambda _, x: is_blank(x)) == expected
+    assert foreach(pd.Series(values, dtype=object)).dopar(is_blank) == expected
+    assert foreach({"x": value} for value in values).dopar(lambda r: is_blank(r["x"])) == expected
+    assert foreach(range(1200)).dopar(lambda n: is_blank(values[n])) == expected

@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 from tqdm import tqdm
 
 from parloop import CaptureError, foreach
@@ -96,6 +97,23 @@ def test_closures_arguments_filters_and_inner_levels(backend):
         with pytest.raises(CaptureError, match=f"reads `{name}`"):
             loop.dopar(body)
     assert foreach(x=[1, 1, 2]).when(is_new).dopar(lambda x: -x) == [-1, -2]
+
+
+def test_a_model_that_an_iterator_changes_is_refused_unless_it_is_the_input(backend):
+    model = Ridge()
+
+    def assigned():
+        for model.alpha in 1, 10:
+            yield model
+
+    def configured():
+        for alpha in 1, 10:
+            yield model.set_params(alpha=alpha)
+
+    for models in assigned, configured:
+        with pytest.raises(CaptureError, match="reads `model`"):
+            foreach(models()).dopar(lambda _: model.get_params()["alpha"])
+        assert foreach(models()).dopar(lambda own: own.alpha) == [1, 10]
 
 
 @pytest.mark.filterwarnings("ignore:The body changes")
