@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from parloop import CaptureError, ParloopError, foreach, shared
+from parloop import CaptureError, ParloopError, foreach, last_run, shared
 from parloop.engine.unwrapping import pools_behind, table_behind
 
 XS, TEXT, MATRIX = list(range(700)), "añb" * 100, np.arange(600).reshape(300, 2)
@@ -458,3 +458,24 @@ def test_an_input_may_not_know_its_length(backend, error):
         ["a", "b", "c"],
         ["aa", "bb", "cc"],
     ]
+
+
+@pytest.mark.parametrize("pause", [0, 0.001], ids=["quick", "slow"])
+@pytest.mark.parametrize("make", [range, lambda n: list(range(n))], ids=["range", "list"])
+def test_a_filter_sees_each_row_once_and_fails_in_its_place(backend, make, pause):
+    seen = []
+
+    def is_even(x):
+        if pause:
+            time.sleep(pause)
+        seen.append(x)
+        return 1 / (x - 70) and x % 2 == 0
+
+    assert foreach(x=make(60), y=make(60)).when(is_even).dopar(pow) == [
+        x**x for x in range(0, 60, 2)
+    ]
+    assert seen == list(range(60))
+    assert foreach(x=make(9)).when(lambda x: False).dopar(abs) == []
+    with pytest.raises(ZeroDivisionError):
+        foreach(x=make(99)).when(is_even).dopar(abs)
+    assert list(last_run().partial.values()) == list(range(0, 70, 2))

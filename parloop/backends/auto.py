@@ -1,5 +1,7 @@
 """The default: a fork where that is known to be safe, and otherwise the implicit cluster."""
 
+import sys
+
 from parloop.backends.contract import Backend, Session, Work
 from parloop.backends.fork import ForkSession, UnsafeToFork
 
@@ -7,6 +9,7 @@ from parloop.backends.fork import ForkSession, UnsafeToFork
 class Auto(Backend):
     name = "auto"
     can_kill = True
+    may_fork = sys.platform == "linux"
 
     def start(self, work: Work, workers: int) -> Session:
         try:

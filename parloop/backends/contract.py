@@ -74,6 +74,7 @@ class Backend(ABC):
     name: str
     can_kill = False  # its sessions have boards, and so it can honour `.timeout` and `.retries(0)`
     shares_memory = False  # bodies see and change the caller's own objects
+    may_fork = False  # so that inputs in memory when workers start need not be sent
 
     @property
     def workers(self) -> int:

@@ -31,7 +31,7 @@ class UnsafeToFork(BackendError):
 
 class Fork(Backend):
     name = "fork"
-    can_kill = True
+    can_kill = may_fork = True
 
     def start(self, work: Work, workers: int) -> Session:
         return ForkSession(work, workers, is_cautious=False)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from functools import cached_property
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from math import inf
 from operator import itemgetter
 from time import perf_counter
@@ -16,7 +16,7 @@ from parloop.engine.input_generators import Guard
 from parloop.engine.layout import lay_out
 from parloop.engine.plan import Plan
 from parloop.engine.residents import residents_of
-from parloop.engine.rows import Copiers, Marks, walk
+from parloop.engine.rows import Copiers, Marks, filtered, walk
 from parloop.engine.snapshots import Copier
 from parloop.engine.suppliers import Suppliers
 from parloop.transport.capture import Capture
@@ -24,6 +24,9 @@ from parloop.transport.capture import Capture
 # Reading is timed in small steps. That bounds its bytes too, as nothing can be copied much faster.
 _READ_SECONDS: Final = 0.004
 _ROWS_PER_STEP: Final = 32
+_ROWS_PER_EARLY_STEP: Final = 256
+_EARLY_SECONDS: Final = 0.002
+_QUICK_FILTER_SECONDS: Final = 1e-6  # for each row
 
 
 class Feed:
@@ -73,6 +76,34 @@ class Feed:
             self._rows = walk(self._levels, self.marks, self._copiers())
         return self._rows
 
+    def filter_early(self) -> None:
+        """Apply quick filters to lists before workers start, so that a fork inherits what is left.
+
+        After a fork, each object that a filter touches costs the caller a copy of its page.
+        """
+        level, tables, is_bare = self._levels[-1], self.tables, self._width == 1
+        are_plain = all(type(source.values) in (list, tuple, range) for source in level.sources)
+        if not (
+            self.suppliers and len(self._levels) == 1 and are_plain and len(tables) == self._width
+        ):
+            return
+        allowance = 0 if {range}.issuperset(map(type, tables)) else _QUICK_FILTER_SECONDS
+        rows = iter(tables[0]) if is_bare else zip(*tables)
+        kept: list[Any] = []
+        done, deadline = 0, perf_counter() + _EARLY_SECONDS
+        try:
+            while done < len(tables[0]):
+                if perf_counter() > deadline + done * allowance:
+                    self._rows = chain(kept, filtered(rows, level, is_bare))
+                    return
+                step = min(done + 1, _ROWS_PER_EARLY_STEP)
+                kept += filtered(islice(rows, step), level, is_bare)
+                done += step
+        except Exception as error:
+            self.error = error
+        self.tables, self.count = self._columns_of(kept), len(kept)
+        self.is_indexed, self.is_finished, self.suppliers = True, not kept, None
+
     def known_inputs(self, is_forked: bool) -> dict[int, Any]:
         """Those that need not travel with a chunk, since workers have them."""
         if not is_forked:
@@ -95,15 +126,17 @@ class Feed:
         self.position += len(rows)
         new_marks = islice(reversed(self.marks), len(self.marks) - known_marks)
         cuts = sorted({position for position, _ in new_marks})
-        columns = [rows]
-        if self._width > 1:  # zip(*rows) makes an iterator per row, and so full collections
-            columns = [list(map(itemgetter(n), rows)) for n in range(self._width)]
-        return Chunk(start, self.position, columns, start, cuts)
+        return Chunk(start, self.position, self._columns_of(rows), start, cuts)
 
     def close(self, finished: int) -> None:
         """Leave an iterator that was passed over as the plain loop would have left it."""
         if self._passed_over and self.position:
             self._passed_over.use_up(finished + (finished == self.count))
+
+    def _columns_of(self, rows: list[Any]) -> list[Any]:
+        """Not zip(*rows), which makes an iterator for each row, and so full collections."""
+        width = self._width
+        return [rows] if width == 1 else [list(map(itemgetter(n), rows)) for n in range(width)]
 
     def _copiers(self) -> Copiers:
         if self.suppliers is None:

@@ -4,8 +4,9 @@ A copy would not be found among a dict's keys, and would pass `other is not node
 """
 
 import gc
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable
+from itertools import compress, islice
+from operator import not_
 from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any, Final
 
@@ -23,6 +24,7 @@ from parloop.transport.contents import (
 from parloop.transport.modules import is_users_class
 
 _CODE: Final = (type, ModuleType, FunctionType, CodeType, FrameType, GeneratorType)
+_CONTAINERS: Final = frozenset({*DICTS, *CONTAINERS})
 _LOOKED_AT: Final = 4
 
 
@@ -34,13 +36,12 @@ def residents_of(plan: Plan, capture: Capture, suppliers: Suppliers | None) -> d
         collections = []
     if not (classes or collections) or (suppliers and suppliers.may_change_objects):
         return {}
-    roots = [value for _, value in capture.roots[:1]] + list(plan.exports.values())
-    roots += (variable.value for variable in capture.variables)
+    roots = [capture.roots[0][1], *plan.exports.values(), *(v.value for v in capture.variables)]
     held = _all_behind(roots, classes | set(map(_class_of_first, collections)))
-    residents = {address: value for address, value in held.items() if type(value) in classes}
+    residents = _of_classes(list(held.values()), classes.__contains__)
     for items in collections:
-        residents.update((id(item), item) for item in items if id(item) in held)
-    return residents
+        residents += compress(items, map(held.__contains__, map(id, items)))
+    return dict(zip(map(id, residents), residents))
 
 
 def _shared_classes(capture: Capture, suppliers: Suppliers | None) -> set[type]:
@@ -50,7 +51,7 @@ def _shared_classes(capture: Capture, suppliers: Suppliers | None) -> set[type]:
     classes = set(filter(is_users_class, _classes_of(capture.met.values())))
     offered = set(capture.input_code.classes if capture.input_code else ())
     if classes and suppliers:
-        offered |= _classes_of(suppliers.capture.met.values())
+        offered |= _classes_of(suppliers.sample())
     keys = [key for value in capture.met.values() for key in _first_keys(value)]
     keys += [part for key in keys if type(key) is tuple for part in key]
     return classes & offered | set(filter(is_hashed_by_address, _classes_of(keys)))
@@ -85,27 +86,26 @@ def _class_of_first(items: Iterable[Any]) -> type:
     return type(next(iter(items)))
 
 
-def _all_behind(roots: list[Any], wanted: set[type]) -> dict[int, Any]:
+def _all_behind(level: list[Any], wanted: set[type]) -> dict[int, Any]:
     """The objects that they lead to, but for what is in large containers of other things."""
     found: dict[int, Any] = {}
-    while roots:
-        new = {id(v): v for v in roots if type(v) not in ATOMS and id(v) not in found}
+    while level := _of_classes(level, lambda cls: cls not in ATOMS and not issubclass(cls, _CODE)):
+        level = list(compress(level, map(not_, map(found.__contains__, map(id, level)))))
+        new = dict(zip(map(id, level), level))
         found |= new
-        roots = gc.get_referents(*_worth_entering(new.values(), wanted))
+        containers = _of_classes(list(new.values()), _CONTAINERS.__contains__)
+        for large in compress(containers, map(ITEMS_PER_CONTAINER.__lt__, map(len, containers))):
+            if not _leads_to(large, wanted):
+                del new[id(large)]
+        holders = _of_classes(list(new.values()), lambda c: library_of(c) not in OPAQUE_LIBRARIES)
+        level = gc.get_referents(*holders)
     return found
 
 
-def _worth_entering(values: Iterable[Any], wanted: set[type]) -> Iterator[Any]:
-    is_open: dict[type, bool] = {}
-    for value in values:
-        if (cls := type(value)) in CONTAINERS or cls in DICTS:
-            if len(value) <= ITEMS_PER_CONTAINER or _leads_to(value, wanted):
-                yield value
-            continue
-        if cls not in is_open:
-            is_open[cls] = not issubclass(cls, _CODE) and library_of(cls) not in OPAQUE_LIBRARIES
-        if is_open[cls]:
-            yield value
+def _of_classes(values: list[Any], test: Callable[[type], bool]) -> list[Any]:
+    """There may be millions, so no Python code runs for each."""
+    classes = list(map(type, values))
+    return list(compress(values, map(set(filter(test, set(classes))).__contains__, classes)))
 
 
 def _leads_to(container: Any, wanted: set[type]) -> bool:

@@ -57,11 +57,15 @@ def _rows(level: Level, outer: tuple[Any, ...], copiers: Copiers) -> Iterable[An
         columns, lengths = zip(*opened)
         common_length(level.sources, lengths)
         rows = zip(*map(repeat, outer), *columns)
+    return filtered(rows, level, is_bare)
+
+
+def filtered(rows: Iterable[Any], level: Level, is_bare: bool) -> Iterable[Any]:
     for test in level.filters:
-        rows = _filtered(rows, test, is_bare)
+        rows = _passing(rows, test, is_bare)
     return rows
 
 
-def _filtered(rows: Iterable[Any], test: Callable[..., Any], is_bare: bool) -> Iterable[Any]:
+def _passing(rows: Iterable[Any], test: Callable[..., Any], is_bare: bool) -> Iterable[Any]:
     """Not `filter`, which would take a StopIteration from the test for the end of the rows."""
     return (row for row in rows if test(row)) if is_bare else (row for row in rows if test(*row))

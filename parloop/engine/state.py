@@ -43,6 +43,7 @@ class State:
         self.plan = plan
         self.run = run
         self.is_streamed = is_streamed
+        self._may_fork = backend.may_fork
         binding = bind(body, plan.names, tuple(plan.setup))
         workers_rule = rule_for_workers(plan)
         self.capture = capture_of(plan, body, workers_rule)
@@ -116,6 +117,8 @@ class State:
             from parloop.engine.checkpoint import Checkpoint
 
             self.checkpoint = Checkpoint(plan, self.job, self.capture)
+        if self._may_fork and not self.is_streamed:
+            self.feed.filter_early()
 
     def end(self, has_failed: bool) -> None:
         self.progress.close(is_complete=not has_failed)

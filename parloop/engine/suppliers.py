@@ -15,6 +15,7 @@ from parloop.core.values import ATOMS
 from parloop.engine.plan import Level
 from parloop.transport.bytecode import mentions
 from parloop.transport.capture import Capture
+from parloop.transport.contents import contents_of
 from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_class, is_users_function, is_users_namespace
 from parloop.transport.mutators import may_change_arguments, may_change_attributes
@@ -51,6 +52,12 @@ class Suppliers:
     def may_change_objects(self) -> bool:
         """Any instance of a class, as `world.time += 1` does before `yield world`."""
         return any(may_change_attributes(function.__code__) for function in self._functions())
+
+    def sample(self) -> list[Any]:
+        """Some of the objects that it could give, by way of the attributes that its code names."""
+        names = {name for own in self._functions() for name in mentions(own.__code__).names}
+        roots = [*self._code, *self._held.values(), *(v.value for v in self.capture.variables)]
+        return [found for root in roots for found in contents_of(root, names=names)]
 
     def has_made(self, function: FunctionType) -> bool:
         """Whether a closure is new since the loop began, as far as the searches can tell."""

@@ -57,6 +57,9 @@ WAYS = {
     "list": lambda nodes, body: foreach(nodes).dopar(body),
     "enumerate": lambda nodes, body: foreach(enumerate(nodes)).dopar(lambda _, n: body(n)),
     "filtered": lambda nodes, body: foreach(x=nodes).when(lambda x: x is not None).dopar(body),
+    "filtered stream": lambda nodes, body: list(
+        foreach(x=nodes).when(lambda x: x is not None).stream(body)
+    ),
 }
 WAYS_OF_OBJECTS = WAYS | {
     "pairs": lambda nodes, body: foreach([(n, 1) for n in nodes]).dopar(lambda n, _: body(n)),
