@@ -196,3 +196,37 @@ def test_under_mpiexec(tmp_path, monkeypatch):
 
 def test_stopping_leaves_no_library_half_imported_on_ray(stop_during_import):
     assert stop_during_import("ray") == "[0, 1, 2, 3]"
+
+
+def test_ray_survives_the_cancelling_of_tasks_that_are_just_ending(script):
+    source = """
+        import itertools, random, time, parloop
+        with parloop.register_backend("ray"):
+            for _ in range(1000):
+                stream = parloop.foreach(itertools.count()).chunksize(1).stream(abs)
+                assert next(stream) == 0
+                time.sleep(random.random() * 0.003)
+                stream.close()
+    """
+    script(source, seconds=200)
+
+
+def test_ray_interrupts_a_running_iteration(script):
+    source = """
+        import os, time, pytest, parloop
+        BEGUN, ENDED = map(os.path.abspath, ("begun", "ended"))
+        def body(i):
+            while i == 0 and not os.path.exists(BEGUN):
+                time.sleep(0.01)
+            1 / i
+            try:
+                open(BEGUN, "w").close()
+                for _ in range(60_000):
+                    time.sleep(0.01)
+            finally:
+                open(ENDED, "w").close()
+        with parloop.register_backend("ray"), pytest.raises(ZeroDivisionError):
+            parloop.foreach(range(2)).chunksize(1).dopar(body)
+        print(os.path.exists(ENDED))
+    """
+    assert script(source) == "True"

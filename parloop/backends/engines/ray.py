@@ -3,16 +3,22 @@
 import os
 import sys
 import tempfile
+import threading
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import Any, Final
 
 from parloop.backends.contract import Session, Work
 from parloop.backends.engines.engine import Engine, environment, require
 from parloop.backends.engines.futures import RemoteSession
 from parloop.core.interrupts import DeferredCtrlC, protect_imports
 from parloop.workers import guest
+
+_MOST_ATTEMPTS: Final = 100
+_ANSWER_SECONDS: Final = 5
 
 
 class Ray(Engine):
@@ -110,17 +116,41 @@ class _Session(RemoteSession):
         return isinstance(error, tuple(getattr(exceptions, name) for name in deaths))
 
     def cancel(self) -> None:
-        import ray
-
-        # Ray can abort the caller if a task is cancelled as it ends, so short chunks may finish.
-        running = [self._references[worker] for worker in self.running]
-        _, unfinished = ray.wait(running, num_returns=len(running), timeout=0.25, fetch_local=False)
-        for reference in unfinished:
-            ray.cancel(reference)  # a KeyboardInterrupt, so `finally` blocks run
+        self._cancel_running(force=False)  # a KeyboardInterrupt, so `finally` blocks run
 
     def finish(self, abort: bool) -> list[Any]:
+        self._cancel_running(force=True)
+        return []
+
+    def _cancel_running(self, force: bool) -> None:
         import ray
 
-        for worker in self.running:
-            ray.cancel(self._references[worker], force=True)
-        return []
+        for worker in self.running if ray.is_initialized() else ():
+            _in_rays_thread(partial(ray.cancel, self._references[worker], force=force))
+
+
+def _in_rays_thread(action: Callable[[], None]) -> None:
+    """Ray 2.61 aborts the process if a task is cancelled while that thread takes its result in.
+
+    The thread also completes futures, so a callback runs there, unless it is added too late.
+    """
+    import ray
+
+    caller = threading.get_ident()
+    has_run: SimpleQueue[bool] = SimpleQueue()
+
+    def attempt(_: object) -> None:
+        is_there = threading.get_ident() != caller
+        try:
+            if is_there:
+                action()
+        finally:
+            has_run.put(is_there)
+
+    for _ in range(_MOST_ATTEMPTS):
+        ray.put(None).future().add_done_callback(attempt)
+        with suppress(Empty):  # if Ray has stopped, and its tasks with it
+            if not has_run.get(timeout=_ANSWER_SECONDS):
+                continue
+        return
+    action()
