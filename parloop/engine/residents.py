@@ -34,7 +34,7 @@ def residents_of(plan: Plan, capture: Capture, suppliers: Suppliers | None) -> d
     collections = _captured_collections(plan, capture)
     if collections and suppliers and suppliers.may_change_inputs:
         collections = []
-    if not (classes or collections) or (suppliers and suppliers.may_change_objects):
+    if not (classes or collections) or (suppliers and suppliers.may_change_instances(classes)):
         return {}
     roots = [capture.roots[0][1], *plan.exports.values(), *(v.value for v in capture.variables)]
     held = _all_behind(roots, classes | set(map(_class_of_first, collections)))

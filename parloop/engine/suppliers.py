@@ -4,26 +4,27 @@ It runs in the caller, while workers hold the body's variables as they were when
 """
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
+from operator import attrgetter, itemgetter
 from types import CellType, FunctionType, GeneratorType
 from typing import Any, Final
 
 from parloop.core.errors import CaptureError
 from parloop.core.values import ATOMS
 from parloop.engine.plan import Level
-from parloop.transport.bytecode import mentions
+from parloop.transport.bytecode import CONSTRUCTORS, mentions
 from parloop.transport.capture import Capture
 from parloop.transport.contents import contents_of
+from parloop.transport.effects import effects
 from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_class, is_users_function, is_users_namespace
-from parloop.transport.mutators import may_change_arguments, may_change_attributes
+from parloop.transport.purity import may_change_arguments, may_change_attributes
 from parloop.transport.scopes import attribute
 from parloop.transport.writes import Writes
 
 _ITERATION: Final = ("__iter__", "__next__", "__getitem__")
-_CONSTRUCTORS: Final = ("__new__", "__init__", "__post_init__")
 _MOST_PARTS: Final = 64
 
 
@@ -32,7 +33,9 @@ class Suppliers:
         self._code: list[Any] = [test for level in levels for test in level.filters]
         self._held: dict[int, Any] = {}  # the iterables, and what they take their items from
         self._body_capture = body_capture
-        for source in (source for level in levels for source in level.sources):
+        sources = [source for level in levels for source in level.sources]
+        self._makes_items = not all(source.is_stable for source in sources)
+        for source in sources:
             if source.compute:
                 self._code.append(source.compute)
             elif not source.is_stable:
@@ -46,16 +49,24 @@ class Suppliers:
     @cached_property
     def may_change_inputs(self) -> bool:
         """Those that it is given, as a filter is."""
-        return any(may_change_arguments(function.__code__) for function in self._functions())
+        return any(may_change_arguments(function.__code__) for function in self._functions)
 
-    @cached_property
-    def may_change_objects(self) -> bool:
-        """Any instance of a class, as `world.time += 1` does before `yield world`."""
-        return any(may_change_attributes(function.__code__) for function in self._functions())
+    def may_change_instances(self, classes: Iterable[type]) -> bool:
+        """As `world.time += 1` does before `yield world`, or any method of a library's class."""
+        if not self._makes_items:
+            return self.may_change_inputs
+        known = set(map(_name_of, self._functions))
+        methods = {name for cls in classes if not is_users_class(cls) for name in dir(cls)}
+        codes = [function.__code__ for function in self._functions]
+        return (
+            any(map(_is_unknown_callback, self._held.values()))
+            or any(may_change_attributes(code, known) for code in codes)
+            or any(call.name in methods for code in codes for call in effects(code).calls)
+        )
 
     def sample(self) -> list[Any]:
         """Some of the objects that it could give, by way of the attributes that its code names."""
-        names = {name for own in self._functions() for name in mentions(own.__code__).names}
+        names = {name for own in self._functions for name in mentions(own.__code__).names}
         roots = [*self._code, *self._held.values(), *(v.value for v in self.capture.variables)]
         return [found for root in roots for found in contents_of(root, names=names)]
 
@@ -92,27 +103,38 @@ class Suppliers:
         for part in _iterables_in(values):
             self._look_into(part)
 
-    def _functions(self) -> Iterator[FunctionType]:
+    @cached_property
+    def _functions(self) -> list[FunctionType]:
         """Those that it could call. Of a class, the search has all methods."""
-        names, waiting = {"", "__call__", *_ITERATION}, self.capture.functions
-        while True:
-            is_named = [
-                names.issuperset(way.through) or own.__name__ in names for way, own in waiting
-            ]
-            if not any(is_named):
-                return
-            for (_, function), is_called in zip(waiting, is_named):
-                if is_called and function.__name__ not in _CONSTRUCTORS:
-                    names |= mentions(function.__code__).names
-                    yield function
-            waiting = [entry for entry, is_called in zip(waiting, is_named) if not is_called]
+        names = {"", "__call__", *_ITERATION}
+        called: list[FunctionType] = []
+        while new := [
+            own
+            for way, own in self.capture.functions
+            if own not in called and (names.issuperset(way.through) or _name_of(own) in names)
+        ]:
+            called += new
+            names.update(*(mentions(function.__code__).names for function in new))
+        return called
+
+
+def _name_of(function: FunctionType) -> str:
+    """That by which it is called."""
+    *owners, name = function.__qualname__.split(".")
+    return owners[-1] if owners and name in CONSTRUCTORS else function.__name__
+
+
+def _is_unknown_callback(value: Any) -> bool:
+    """As in `map(methodcaller("fit"), models)` or `iter(queue.get, None)`."""
+    is_plain = is_users_function(value) or type(value) in (attrgetter, itemgetter)
+    return callable(value) and not (is_plain or isinstance(value, Iterable))
 
 
 def _iterables_in(values: Any) -> list[Any]:
     """What an iterator draws on, or the iterators that something else wraps."""
     if type(values) is GeneratorType:
         variables = values.gi_frame.f_locals.values() if values.gi_frame else ()
-        return [part for part in variables if isinstance(part, Iterator)]
+        return [part for part in variables if isinstance(part, Iterator) or is_users_function(part)]
     if isinstance(values, Iterator) and not members_of(values):
         return [
             inner

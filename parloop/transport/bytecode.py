@@ -19,6 +19,7 @@ _BEFORE_RESUME: Final = bytes(
 _MARSHALLED_HEADER_BYTES: Final = 26
 _LONGEST_QUOTE: Final = 10_000
 
+CONSTRUCTORS: Final = ("__new__", "__init__", "__post_init__")
 # They name an object's class and every field, and do nothing with them.
 DESCRIBING_METHODS: Final = frozenset(f"__{name}__" for name in "repr eq hash lt le gt ge".split())
 

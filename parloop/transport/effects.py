@@ -41,7 +41,7 @@ class Call(NamedTuple):
     keywords: dict[str, Any]
 
 
-class _Attribute(NamedTuple):
+class Attribute(NamedTuple):
     """An attribute of an unknown object."""
 
     name: str
@@ -122,14 +122,12 @@ class _Interpreter:
         elif name == "PUSH_NULL":
             self.stack.append(_NULL)
         elif name == "LOAD_ATTR":
-            if isinstance(owner := self.pop(1)[0], _Attribute):
+            if isinstance(owner := self.pop(1)[0], Attribute):
                 found.under_attributes.add(value)
-            self.stack += [*[_NULL] * change, self.read(owner, value) or _Attribute(value)]
+            self.stack += [*[_NULL] * change, self.read(owner, value) or Attribute(value)]
         elif name == "BINARY_SLICE" or (name, step.argrepr) == ("BINARY_OP", ITEM):
             owner = self.pop(1 - change)[0]
-            self.stack += [
-                _Attribute(ITEM) if type(owner) is _Attribute else self.read(owner, ITEM)
-            ]
+            self.stack += [Attribute(ITEM) if type(owner) is Attribute else self.read(owner, ITEM)]
         elif name == "BINARY_OP" and step.argrepr.endswith("="):
             if isinstance(left := self.pop(2)[0], Path):
                 found.updates.append(left)
@@ -184,7 +182,7 @@ class _Interpreter:
                 steps = tuple(HELD_ITEM if step == ITEM else step for step in value.steps)
                 self.variables[name] = value._replace(steps=steps)
             else:
-                self.variables[name] = value if isinstance(value, Call | _Attribute) else None
+                self.variables[name] = value if isinstance(value, Call | Attribute) else None
 
     def read(self, owner: Any, step: str) -> Path | None:
         if not isinstance(owner, Path):
@@ -197,7 +195,7 @@ class _Interpreter:
             self.found.stores.append(owner.then(step))
             return
         self.found.stores_elsewhere = True
-        if step != ITEM or isinstance(owner, _Attribute):
+        if step != ITEM or isinstance(owner, Attribute):
             self.found.under_attributes.add("__setitem__")
 
     def call(self, count: int, has_names: bool) -> None:
@@ -207,7 +205,7 @@ class _Interpreter:
         split = len(arguments) - len(names)
         path = target if isinstance(target, Path) else None
         name = (path.name, *path.steps)[-1] if path else None
-        name = target.name if isinstance(target, _Attribute) else name
+        name = target.name if isinstance(target, Attribute) else name
         call = Call(path, name, tuple(arguments[:split]), dict(zip(names, arguments[split:])))
         self.found.calls.append(call)
         self.stack.append(call)

@@ -3,10 +3,9 @@
 from types import FunctionType, MemberDescriptorType
 from typing import Any, Final
 
-from parloop.transport.bytecode import DESCRIBING_METHODS, mentions
+from parloop.transport.bytecode import CONSTRUCTORS, DESCRIBING_METHODS, mentions
 from parloop.transport.capture import Capture, Reach
 
-_CONSTRUCTORS: Final = ("__new__", "__init__", "__post_init__", "__annotate_func__")
 _WAYS_TO_A_CLASS: Final = frozenset({"type", "__class__", "replace"})  # from an instance
 
 
@@ -53,5 +52,5 @@ class WithoutIdleConstructors(Capture):
 def _serves_instances(name: str, member: Any) -> bool:
     """Special data, such as a dataclass's fields, and slots lead back to the constructors."""
     if name.startswith("__") and name.endswith("__"):
-        return type(member) is FunctionType and name not in _CONSTRUCTORS
+        return type(member) is FunctionType and name not in (*CONSTRUCTORS, "__annotate_func__")
     return type(member) is not MemberDescriptorType

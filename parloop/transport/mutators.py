@@ -3,12 +3,12 @@
 import io
 from collections import deque
 from collections.abc import MutableSequence, MutableSet
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
 from parloop.core.values import is_frame, is_instance
 from parloop.transport.definitions import is_mirrored
-from parloop.transport.effects import HELD_ITEM, ITEM, Effects, Path, effects
+from parloop.transport.effects import Path, effects
 from parloop.transport.modules import is_users_module
 from parloop.transport.shared import mapping_under
 
@@ -17,14 +17,12 @@ CHANGES_CONTAINER: Final = frozenset(
     "reverse rotate resize __setitem__ __delitem__ put put_nowait write writelines".split()
 )
 TAKES_FROM_CONTAINER: Final = frozenset("pop popleft popitem read readline take_bytes".split())
-_CHANGES: Final = CHANGES_CONTAINER | TAKES_FROM_CONTAINER | {"setdefault"}
 _CHANGES_ARRAY: Final = frozenset({"fill", "sort", "partition", "put", "resize", "__setitem__"})
 _CHANGES_FRAME: Final = frozenset({"insert", "update", "pop", "__setitem__"})
 CHANGES_ARGUMENT: Final = frozenset(
     "shuffle heappush heappush_max heappop heappop_max insort copyto fill_diagonal putmask "
     "setattr setitem readinto recv_into".split()
 )
-_ONLY_REPORT: Final = frozenset("print debug info warning warn error".split())
 
 
 def changed_input(body: Any, samples: dict[str, Any]) -> str | None:
@@ -49,33 +47,6 @@ def changed_input(body: Any, samples: dict[str, Any]) -> str | None:
         if is_written and not is_used:
             return name
     return None
-
-
-def may_change_arguments(code: CodeType) -> bool:
-    """Or what it finds by iterating. It may fill its own lists and sets, and change its globals."""
-    found = effects(code)
-    paths = [*found.stores, *_changed_containers(found)]
-    is_direct = any(not path.is_global and path.name not in code.co_freevars for path in paths)
-    return is_direct or found.stores_elsewhere or _has_unseen_effects(found)
-
-
-def may_change_attributes(code: CodeType) -> bool:
-    """Of any object, or what they hold."""
-    found = effects(code)
-    steps = {step for path in (*found.stores, *_changed_containers(found)) for step in path.steps}
-    return not steps <= {ITEM, HELD_ITEM} or _has_unseen_effects(found)
-
-
-def _changed_containers(found: Effects) -> list[Path]:
-    owners = [call.target.owner for call in found.calls if call.target and call.name in _CHANGES]
-    return owners + found.updates
-
-
-def _has_unseen_effects(found: Effects) -> bool:
-    """A call whose value is dropped is there for some."""
-    dropped = {call.name for call in found.calls if id(call) in found.discarded}
-    is_harmless = dropped <= _CHANGES | _ONLY_REPORT and found.under_attributes.isdisjoint(_CHANGES)
-    return not is_harmless
 
 
 def changes_first(function: Any) -> bool:

@@ -1,18 +1,21 @@
 """Inputs that the body captures too must be the very same objects there."""
 
+import heapq
+import itertools
 import logging
 import math
 import random
 import threading
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import product
+from operator import methodcaller
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from joblib import Parallel, delayed, parallel_config
+from sklearn.dummy import DummyRegressor
 
 import parloop
 from parloop import foreach
@@ -29,6 +32,11 @@ class Node:
 @dataclass(slots=True)
 class Point:
     number: int
+
+
+@dataclass
+class Task:
+    node: object
 
 
 class Graph:
@@ -68,6 +76,7 @@ WAYS_OF_OBJECTS = WAYS | {
     "filter": lambda nodes, body: foreach(filter(None, nodes)).dopar(body),
     "stream": lambda nodes, body: list(foreach(iter(nodes)).stream(body)),
     "lazy pairs": lambda nodes, body: foreach((n, 1) for n in nodes).dopar(lambda n, _: body(n)),
+    "tasks": lambda nodes, body: foreach(Task(n) for n in nodes).dopar(lambda t: body(t.node)),
     "inner level": lambda nodes, body: (
         foreach(k=[0]).foreach(n=lambda k: iter(nodes[k:])).dopar(lambda n: body(n))[0]
     ),
@@ -167,13 +176,44 @@ def by_index(nodes):
     return generate()
 
 
-@pytest.mark.parametrize("source", [assigned, prepared, logged, by_alias, by_index])
+def by_library(nodes):
+    return (node for node in nodes if not heapq.heappush(node.log, 1))
+
+
+class Claim:
+    def __init__(self, node):
+        self.node = node
+        node.number += 100
+
+
+def by_constructor(nodes):
+    return (Claim(node).node for node in nodes)
+
+
+def by_callback(nodes):
+    return itertools.filterfalse(methodcaller("prepare"), nodes)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [assigned, prepared, logged, by_alias, by_index, by_library, by_constructor, by_callback],
+)
 def test_objects_that_an_iterator_changes_arrive_changed(backend, source):
     def run(way):
         nodes = list(map(Node, range(50)))
         return way(foreach(source(nodes)), lambda node: (node.number, node.log, len(nodes)))
 
     assert run(parloop.Loop.dopar) == run(parloop.Loop.do)
+
+
+def test_models_that_an_iterator_fits_arrive_fitted(backend):
+    holders = [Node(DummyRegressor()) for _ in range(3)]
+    fitted = ((holder, holder.number.fit([0], [5])) for holder in holders)
+    found = foreach(fitted).dopar(lambda holder, _: holder.number.constant_.item() + len(holders))
+    assert found == [8] * 3
+    names = {DummyRegressor(): "a", DummyRegressor(): "b"}
+    found = foreach(m.fit([0], [5]) for m in names).dopar(lambda m: m.constant_.item() + len(names))
+    assert found == [7] * 2
 
 
 def test_one_object_that_an_iterator_refills(backend):
@@ -232,7 +272,7 @@ def test_a_librarys_objects_as_keys(backend, table):
 @pytest.mark.parametrize("make", [dict, lambda: Node(0), lambda: np.ones(1)])
 def test_one_object_twice_in_an_item(backend, make):
     items = [make() for _ in range(9)]
-    for pairs in product(items, items), ((a, b) for a in items for b in items):
+    for pairs in itertools.product(items, items), ((a, b) for a in items for b in items):
         assert foreach(pairs).dopar(lambda a, b: a is b) == [n % 10 == 0 for n in range(81)]
 
 
