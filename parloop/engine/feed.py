@@ -14,7 +14,8 @@ from parloop.core.messages import Chunk
 from parloop.core.values import ATOMS
 from parloop.engine.input_generators import Guard
 from parloop.engine.layout import lay_out
-from parloop.engine.plan import Plan
+from parloop.engine.originals import Originals, by_address
+from parloop.engine.plan import Level, Plan
 from parloop.engine.residents import residents_of
 from parloop.engine.rows import Copiers, Marks, filtered, walk
 from parloop.engine.snapshots import Copier
@@ -67,8 +68,12 @@ class Feed:
         return self._spans[-1] if self._spans else inf
 
     @cached_property
-    def residents(self) -> dict[int, Any]:
+    def _residents(self) -> dict[int, Any]:
         return residents_of(self._plan, self._capture, self.suppliers)
+
+    @cached_property
+    def _originals(self) -> Originals | None:
+        return Originals(self.suppliers, self._residents) if self.suppliers else None
 
     @property
     def rows(self) -> Any:
@@ -76,45 +81,30 @@ class Feed:
             self._rows = walk(self._levels, self.marks, self._copiers())
         return self._rows
 
-    def filter_early(self) -> None:
-        """Apply quick filters to lists before workers start, so that a fork inherits what is left.
-
-        After a fork, each object that a filter touches costs the caller a copy of its page.
-        """
-        level, tables, is_bare = self._levels[-1], self.tables, self._width == 1
-        are_plain = all(type(source.values) in (list, tuple, range) for source in level.sources)
-        if not (
-            self.suppliers and len(self._levels) == 1 and are_plain and len(tables) == self._width
-        ):
+    def prepare_to_fork(self, is_streamed: bool) -> None:
+        """Do what lets workers inherit more of the inputs."""
+        if self.suppliers is None or len(self._levels) > 1:
             return
-        allowance = 0 if {range}.issuperset(map(type, tables)) else _QUICK_FILTER_SECONDS
-        rows = iter(tables[0]) if is_bare else zip(*tables)
-        kept: list[Any] = []
-        done, deadline = 0, perf_counter() + _EARLY_SECONDS
-        try:
-            while done < len(tables[0]):
-                if perf_counter() > deadline + done * allowance:
-                    self._rows = chain(kept, filtered(rows, level, is_bare))
-                    return
-                step = min(done + 1, _ROWS_PER_EARLY_STEP)
-                kept += filtered(islice(rows, step), level, is_bare)
-                done += step
-        except Exception as error:
-            self.error = error
-        self.tables, self.count = self._columns_of(kept), len(kept)
-        self.is_indexed, self.is_finished, self.suppliers = True, not kept, None
+        level = self._levels[0]
+        are_plain = all(type(source.values) in (list, tuple, range) for source in level.sources)
+        if are_plain and len(self.tables) == self._width and not is_streamed:
+            self._filter_early(level)
+        elif self._originals and self._originals.lists:  # the first row shows if they are handed on
+            self._rows = chain(list(islice(self.rows, 1)), self.rows)
 
     def known_inputs(self, is_forked: bool) -> dict[int, Any]:
         """Those that need not travel with a chunk, since workers have them."""
         if not is_forked:
-            return self.residents
+            return self._residents
         if self.suppliers is None:  # no input travels
             return {}
         lists = [table for table in self.tables if isinstance(table, list | tuple) and table]
         lists = [table for table in lists if type(table[0]) not in ATOMS]
-        if not lists or self.suppliers.may_change_inputs:
-            return self.residents
-        return self.residents | {id(item): item for table in lists for item in table}
+        if lists and self.suppliers.may_change_inputs:
+            lists = []
+        if self._originals and self._originals.has_spared:
+            lists += self._originals.lists
+        return by_address(lists) | self._residents
 
     def read(self, size: int, is_exact: bool = False) -> Chunk:
         """Up to ``size`` more iterations, and fewer if they are slow to come."""
@@ -133,6 +123,29 @@ class Feed:
         if self._passed_over and self.position:
             self._passed_over.use_up(finished + (finished == self.count))
 
+    def _filter_early(self, level: Level) -> None:
+        """Apply quick filters to lists before workers start, so that a fork inherits what is left.
+
+        After a fork, each object that a filter touches costs the caller a copy of its page.
+        """
+        tables, is_bare = self.tables, self._width == 1
+        allowance = 0 if {range}.issuperset(map(type, tables)) else _QUICK_FILTER_SECONDS
+        rows = iter(tables[0]) if is_bare else zip(*tables)
+        kept: list[Any] = []
+        done, deadline = 0, perf_counter() + _EARLY_SECONDS
+        try:
+            while done < len(tables[0]):
+                if perf_counter() > deadline + done * allowance:
+                    self._rows = chain(kept, filtered(rows, level, is_bare))
+                    return
+                step = min(done + 1, _ROWS_PER_EARLY_STEP)
+                kept += filtered(islice(rows, step), level, is_bare)
+                done += step
+        except Exception as error:
+            self.error = error
+        self.tables, self.count = self._columns_of(kept), len(kept)
+        self.is_indexed, self.is_finished, self.suppliers = True, not kept, None
+
     def _columns_of(self, rows: list[Any]) -> list[Any]:
         """Not zip(*rows), which makes an iterator for each row, and so full collections."""
         width = self._width
@@ -146,7 +159,7 @@ class Feed:
             for source in level.sources:
                 is_repeated = level is not self._levels[-1] or source.is_kept
                 guard = Guard(source.label, self._capture, is_repeated, self._vet)
-                copiers[source] = Copier(guard, self.residents, self.suppliers.has_made)
+                copiers[source] = Copier(guard, self._originals)
         return copiers
 
     def _cut(self, size: int) -> Chunk:

@@ -4,15 +4,15 @@ import copyreg
 import sys
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, count, groupby, islice, starmap
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 from parloop.core.errors import ParloopError, TransferError
 from parloop.core.mutability import is_unchanging
-from parloop.core.values import ATOMS, brief, is_hashed_by_address, is_instance
+from parloop.core.values import ATOMS, brief, is_instance
 from parloop.engine.closures import as_it_is_now
 from parloop.engine.input_generators import Guard
 from parloop.engine.large_copies import LargeCopies
@@ -36,7 +36,6 @@ from parloop.transport.instances import (
     set_usual_state,
     slots_of,
 )
-from parloop.transport.modules import is_users_class
 from parloop.transport.pickling import GROUP_OF_GROUPBY
 from parloop.transport.recurring import LARGE_ARRAY
 from parloop.transport.shared import mapping_under
@@ -45,6 +44,14 @@ _SHORT: Final = 8  # so few parts are quicker to visit than to check all at once
 _UNCHECKED_INSTANCES: Final = 8
 
 _Method = Callable[["Copier", Any], Any]
+
+
+class Spared(Protocol):
+    """See `engine.originals`."""
+
+    def may_include(self, cls: type) -> bool: ...
+    def claim(self, value: Any) -> bool: ...
+    def is_new(self, function: FunctionType) -> bool: ...
 
 
 def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
@@ -58,20 +65,10 @@ def _is_constant(cls: type) -> bool:
 class Copier:
     """Not `deepcopy`, which is slow, and shares pickle's faults: see `transport.instances`."""
 
-    def __init__(
-        self,
-        guard: Guard,
-        residents: Mapping[int, Any] = {},
-        is_new: Callable[[FunctionType], bool] = lambda _: True,
-    ) -> None:
-        """The user's objects among ``residents`` are not copied, nor functions that are not new."""
+    def __init__(self, guard: Guard, originals: Spared | None = None) -> None:
         self._guard = guard
-        self._residents = residents
-        self._resident_classes = {
-            cls
-            for cls in set(map(type, residents.values()))
-            if is_users_class(cls) or is_hashed_by_address(cls)
-        }
+        self._originals = originals
+        is_new = originals.is_new if originals else lambda _: True
         self._constants = set(ATOMS)  # and the other types met so far whose values cannot change
         self._are_constant = self._constants.issuperset
         self._items = 0
@@ -115,9 +112,18 @@ class Copier:
         return copy
 
     def _alike(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
-        """Of values of one type. Strings, numbers and flat records need no method call."""
+        """Of values of one type."""
         if _is_constant(cls):
             return values
+        if not (self._originals and self._originals.may_include(cls)):
+            return self._copies_of(cls, values)
+        runs = groupby(values, self._originals.claim)
+        return chain.from_iterable(
+            run if spared else self._copies_of(cls, run) for spared, run in runs
+        )
+
+    def _copies_of(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
+        """Flat records need no method call."""
         are_constant, item = self._are_constant, self._item
         if cls is tuple:
             return (row if are_constant(map(type, row)) else item(row) for row in values)
@@ -125,8 +131,7 @@ class Copier:
             return (row[:] if are_constant(map(type, row)) else item(row) for row in values)
         if cls is dict:
             return (x.copy() if are_constant(map(type, x.values())) else item(x) for x in values)
-        is_plain = is_plain_class(cls) and cls not in self._resident_classes
-        return self._instances(cls, values) if is_plain else map(item, values)
+        return self._instances(cls, values) if is_plain_class(cls) else map(item, values)
 
     def _instances(self, cls: Any, values: Iterator[Any]) -> Iterator[Any]:
         """After one that holds more than constants, it is not worth checking the next few."""
@@ -177,8 +182,8 @@ class Copier:
                 self._constants.add(cls)
                 return value
             method = self._methods[cls] = self._method_for(value)
-            if cls in self._resident_classes:
-                method = self._methods[cls] = partial(Copier._unless_resident, method=method)
+            if self._originals and self._originals.may_include(cls):
+                method = self._methods[cls] = partial(Copier._unless_spared, method=method)
         if (copy := self._memo.get(id(value))) is None:
             copy = self._memo.setdefault(id(value), method(self, value))
         return copy
@@ -200,8 +205,8 @@ class Copier:
             return lambda copier, row: row if copier._hold_nothing_else(row) else copy(copier, row)
         return copy
 
-    def _unless_resident(self, value: Any, method: _Method) -> Any:
-        return value if id(value) in self._residents else method(self, value)
+    def _unless_spared(self, value: Any, method: _Method) -> Any:
+        return value if self._originals and self._originals.claim(value) else method(self, value)
 
     def _container(self, value: Any) -> Any:
         """A dict or a list. Those inside it are copied as a tree, for the sake of parsed JSON."""

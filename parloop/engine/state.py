@@ -117,8 +117,8 @@ class State:
             from parloop.engine.checkpoint import Checkpoint
 
             self.checkpoint = Checkpoint(plan, self.job, self.capture)
-        if self._may_fork and not self.is_streamed:
-            self.feed.filter_early()
+        if self._may_fork:
+            self.feed.prepare_to_fork(self.is_streamed)
 
     def end(self, has_failed: bool) -> None:
         self.progress.close(is_complete=not has_failed)

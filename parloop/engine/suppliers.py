@@ -12,7 +12,7 @@ from types import CellType, FunctionType, GeneratorType
 from typing import Any, Final
 
 from parloop.core.errors import CaptureError
-from parloop.core.values import ATOMS
+from parloop.core.values import ATOMS, library_of
 from parloop.engine.plan import Level
 from parloop.transport.bytecode import CONSTRUCTORS, mentions
 from parloop.transport.capture import Capture
@@ -20,7 +20,7 @@ from parloop.transport.contents import contents_of
 from parloop.transport.effects import effects
 from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_class, is_users_function, is_users_namespace
-from parloop.transport.purity import may_change_arguments, may_change_attributes
+from parloop.transport.purity import may_change_arguments, may_change_attributes, only_reads
 from parloop.transport.scopes import attribute
 from parloop.transport.writes import Writes
 
@@ -59,9 +59,18 @@ class Suppliers:
         methods = {name for cls in classes if not is_users_class(cls) for name in dir(cls)}
         codes = [function.__code__ for function in self._functions]
         return (
-            any(map(_is_unknown_callback, self._held.values()))
+            self._has_unread_code()
             or any(may_change_attributes(code, known) for code in codes)
             or any(call.name in methods for code in codes for call in effects(code).calls)
+        )
+
+    def only_reads(self) -> bool:
+        known = set(map(_name_of, self._functions))
+        are_pure = all(only_reads(function.__code__, known) for function in self._functions)
+        return (
+            are_pure
+            and not self._has_unread_code()
+            and all(map(_is_understood, self._held.values()))
         )
 
     def sample(self) -> list[Any]:
@@ -70,9 +79,8 @@ class Suppliers:
         roots = [*self._code, *self._held.values(), *(v.value for v in self.capture.variables)]
         return [found for root in roots for found in contents_of(root, names=names)]
 
-    def has_made(self, function: FunctionType) -> bool:
-        """Whether a closure is new since the loop began, as far as the searches can tell."""
-        return id(function) not in self._body_capture.met and id(function) not in self.capture.met
+    def has_met(self, value: Any) -> bool:
+        return id(value) in self._body_capture.met or id(value) in self.capture.met
 
     def refuse_changes_read_by(self, body: Any) -> None:
         """What the body writes to as well, such as a helper's cache, is its own affair."""
@@ -88,6 +96,11 @@ class Suppliers:
                     "the value that the body needs a part of each input, or if the change is to "
                     "come first, put the inputs into a list."
                 )
+
+    def _has_unread_code(self) -> bool:
+        generators = (v for v in self.capture.met.values() if type(v) is GeneratorType)
+        is_unread = any(id(generator) not in self._held for generator in generators)
+        return is_unread or any(map(_is_unknown_callback, self._held.values()))
 
     def _look_into(self, values: Any) -> None:
         """Through `map`, `zip`, `tqdm` and the like, to the user's generators and functions."""
@@ -130,6 +143,17 @@ def _is_unknown_callback(value: Any) -> bool:
     return callable(value) and not (is_plain or isinstance(value, Iterable))
 
 
+def _is_understood(value: Any) -> bool:
+    """Whether it is data, the user's code, or an iterator that just hands items on."""
+    cls: type = type(value)
+    if cls is GeneratorType:
+        return _as_function(value) is not None
+    is_plain = library_of(cls) in ("builtins", "itertools", "operator", "tqdm") or is_users_class(
+        cls
+    )
+    return is_plain
+
+
 def _iterables_in(values: Any) -> list[Any]:
     """What an iterator draws on, or the iterators that something else wraps."""
     if type(values) is GeneratorType:
@@ -142,6 +166,8 @@ def _iterables_in(values: Any) -> list[Any]:
             for inner in (part[:_MOST_PARTS] if type(part) is tuple else [part])
             if not isinstance(inner, type)
         ]
+    if library_of(type(values)) == "tqdm":
+        return [values.iterable]
     members = islice(members_of(values).values(), _MOST_PARTS)
     return [part for part in members if type(part) is GeneratorType]
 

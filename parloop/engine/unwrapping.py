@@ -45,7 +45,7 @@ def pools_behind(iterator: Any) -> list[tuple[Any, ...]] | None:
     pool, *_ = _held_tuples(iterator)
     if type(iterator) is itertools.product:
         return list(pool) if all(map(_can_be_shared, pool)) else None
-    return None if _needs_care(pool) else [pool]
+    return None if needs_care(pool) else [pool]
 
 
 def repeated_by(iterator: itertools.repeat[Any]) -> list[Any]:
@@ -112,12 +112,12 @@ def _can_be_shared(values: Sequence[Any]) -> bool:
     types = set(map(type, values))
     if types == {tuple}:
         types = set(map(type, itertools.chain.from_iterable(values)))
-    return all(cls is array or is_unchanging(cls) for cls in types) and not _needs_care(values)
+    return all(cls is array or is_unchanging(cls) for cls in types) and not needs_care(values)
 
 
-def _needs_care(pool: Sequence[Any]) -> bool:
-    """Each of its items is given out many times, which a random generator must not be."""
-    return _has_remote_paths(pool) or any(map(is_generator, sampled_contents(pool)))
+def needs_care(pool: Sequence[Any], into_libraries: bool = False) -> bool:
+    """Several iterations must not get one random generator, nor any a remote path as it is."""
+    return _has_remote_paths(pool) or any(map(is_generator, sampled_contents(pool, into_libraries)))
 
 
 def _has_remote_paths(values: Any) -> bool:

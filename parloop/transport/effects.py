@@ -56,7 +56,7 @@ class Effects:
         self.calls: list[Call] = []
         self.discarded: set[int] = set()  # the ids of calls whose value is dropped
         self.returns: list[Any] = []
-        self.stores_elsewhere = False  # in an object that no path leads to
+        self.stores_elsewhere = self.updates_elsewhere = False  # in an object that no path leads to
         # What is done to such an object's attributes: "append" for `job.log.append`, and
         # "__setitem__" for any assignment.
         self.under_attributes: set[str] = set()
@@ -131,6 +131,8 @@ class _Interpreter:
         elif name == "BINARY_OP" and step.argrepr.endswith("="):
             if isinstance(left := self.pop(2)[0], Path):
                 found.updates.append(left)
+            else:
+                found.updates_elsewhere = True
             self.stack.append(None)
         elif name == "CONTAINS_OP":
             if isinstance(container := self.pop(2)[1], Path):

@@ -36,6 +36,14 @@ def may_change_attributes(code: CodeType, known: Set[str]) -> bool:
     return _has_attribute([*_changed(code), *owners]) or _has_side_effects(found)
 
 
+def only_reads(code: CodeType, known: Set[str]) -> bool:
+    """Beyond doubt. Functions with ``known`` names are judged on their own."""
+    found = effects(code)
+    calls = {call.name for call in found.calls}
+    changes = _changed(code) or found.stores_elsewhere or found.updates_elsewhere
+    return not changes and calls <= _READS | _REPORTS | known
+
+
 def _has_attribute(operands: Iterable[Any]) -> bool:
     return any(
         type(operand) is Attribute

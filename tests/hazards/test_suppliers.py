@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import cache
-from itertools import islice
+from itertools import chain, cycle, islice
 
 import numpy as np
 import pytest
@@ -165,3 +165,75 @@ def test_a_function_from_before_the_loop_stays_itself(backend):
         return x + offset
 
     assert foreach(shift for _ in range(9)).dopar(lambda f: f is shift) == [True] * 9
+
+
+class Job:
+    def __init__(self, number, generator=None):
+        self.number, self.log, self.generator = number, [], generator
+
+
+class Dataset:
+    def __init__(self, items):
+        self.items = items
+
+    def __getitem__(self, index):
+        return self.items[index]
+
+
+def with_log(job):
+    job.log.append(job.number)
+    return job.log
+
+
+READERS = {
+    "tqdm": lambda items: tqdm(items, disable=True),
+    "generator": lambda items: (item for item in items if item is not None),
+    "islice": lambda items: islice(items, 999),
+    "chain": lambda items: chain(items[:50], items[50:]),
+    "dataset": Dataset,
+}
+
+
+@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+def test_lists_that_are_only_read(backend, read):
+    jobs = list(map(Job, range(300)))
+    assert foreach(read(jobs)).dopar(with_log) == [[n] for n in range(300)]
+    assert list(foreach(read(jobs)).stream(with_log)) == [[n] for n in range(300)]
+    records = [{"log": [n]} for n in range(300)]
+    assert foreach(read(records)).dopar(lambda r: r.pop("log")) == [[n] for n in range(300)]
+    own = np.random.default_rng(0)
+    with pytest.raises(CaptureError, match="one random generator"):
+        foreach(read([Job(n, own) for n in range(300)])).dopar(lambda job: job.generator.random())
+
+
+@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+def test_a_fork_inherits_the_items_of_a_list_that_is_only_read(read):
+    jobs = list(map(Job, range(300)))
+    assert foreach(read(jobs)).dopar(id, backend="fork") == list(map(id, jobs))
+
+
+def test_an_item_that_comes_again_is_not_what_the_body_left(backend):
+    jobs = list(map(Job, range(50)))
+    assert foreach(islice(cycle(jobs), 500)).dopar(with_log) == [[n % 50] for n in range(500)]
+
+
+def scaled(arrays):
+    for array in arrays:
+        yield array
+        array *= 0
+
+
+def cleared(arrays):
+    for array in arrays:
+        yield array
+        array.fill(0)
+
+
+def by_another_generator(arrays):
+    inner = cleared(arrays)
+    return (array for _ in [0] for array in inner)
+
+
+@pytest.mark.parametrize("source", [scaled, cleared, by_another_generator])
+def test_items_of_a_list_that_change_after_they_were_yielded(backend, source):
+    assert foreach(source([np.ones(1) for _ in range(300)])).dopar(np.sum) == [1] * 300
