@@ -107,6 +107,34 @@ def records():
 
 
 @figure
+def lists_behind_iterators():
+    def in_pool(make_inputs):
+        with multiprocessing.get_context("fork").Pool(WORKERS) as pool:
+            return pool.map(len, make_inputs())
+
+    def compared(make_loop, make_inputs):
+        seconds = alternate(lambda: make_loop().dopar(len), partial(in_pool, make_inputs))
+        return versus(*seconds, "`Pool`")
+
+    def has_even_id(row):
+        return row["id"] % 2 == 0
+
+    def by_generator(items):
+        return compared(lambda: foreach(x for x in items), lambda: (x for x in items))
+
+    yield (
+        "5,000 arrays of 16 kB from a generator",
+        by_generator([np.ones(2000) for _ in range(5000)]),
+    )
+    rows = [{"id": n, "tags": [n]} for n in range(100_000)]
+    yield "100,000 nested dicts from a generator", by_generator(rows)
+    yield (
+        "`.when` over those dicts",
+        compared(lambda: foreach(row=rows).when(has_even_id), lambda: filter(has_even_id, rows)),
+    )
+
+
+@figure
 def many_workers():
     for backend in "auto", "cluster":
         pauses = [0.02] * 48 * 200

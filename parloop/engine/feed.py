@@ -11,13 +11,13 @@ from typing import Any, Final
 
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk
-from parloop.core.values import ATOMS
+from parloop.engine.early_filters import can_filter_early, filter_early
 from parloop.engine.input_generators import Guard
 from parloop.engine.layout import lay_out
-from parloop.engine.originals import Originals, by_address
-from parloop.engine.plan import Level, Plan
+from parloop.engine.originals import Originals
+from parloop.engine.plan import Plan
 from parloop.engine.residents import residents_of
-from parloop.engine.rows import Copiers, Marks, filtered, walk
+from parloop.engine.rows import Copiers, Marks, walk
 from parloop.engine.snapshots import Copier
 from parloop.engine.suppliers import Suppliers
 from parloop.transport.capture import Capture
@@ -25,9 +25,6 @@ from parloop.transport.capture import Capture
 # Reading is timed in small steps. That bounds its bytes too, as nothing can be copied much faster.
 _READ_SECONDS: Final = 0.004
 _ROWS_PER_STEP: Final = 32
-_ROWS_PER_EARLY_STEP: Final = 256
-_EARLY_SECONDS: Final = 0.002
-_QUICK_FILTER_SECONDS: Final = 1e-6  # for each row
 
 
 class Feed:
@@ -85,10 +82,8 @@ class Feed:
         """Do what lets workers inherit more of the inputs."""
         if self.suppliers is None or len(self._levels) > 1:
             return
-        level = self._levels[0]
-        are_plain = all(type(source.values) in (list, tuple, range) for source in level.sources)
-        if are_plain and len(self.tables) == self._width and not is_streamed:
-            self._filter_early(level)
+        if can_filter_early(self._levels[0]) and not is_streamed:
+            self._filter_early()
         elif self._originals and self._originals.lists:  # the first row shows if they are handed on
             self._rows = chain(list(islice(self.rows, 1)), self.rows)
 
@@ -96,15 +91,7 @@ class Feed:
         """Those that need not travel with a chunk, since workers have them."""
         if not is_forked:
             return self._residents
-        if self.suppliers is None:  # no input travels
-            return {}
-        lists = [table for table in self.tables if isinstance(table, list | tuple) and table]
-        lists = [table for table in lists if type(table[0]) not in ATOMS]
-        if lists and self.suppliers.may_change_inputs:
-            lists = []
-        if self._originals and self._originals.has_spared:
-            lists += self._originals.lists
-        return by_address(lists) | self._residents
+        return self._originals.inherited(self.tables) if self._originals else {}
 
     def read(self, size: int, is_exact: bool = False) -> Chunk:
         """Up to ``size`` more iterations, and fewer if they are slow to come."""
@@ -123,28 +110,13 @@ class Feed:
         if self._passed_over and self.position:
             self._passed_over.use_up(finished + (finished == self.count))
 
-    def _filter_early(self, level: Level) -> None:
-        """Apply quick filters to lists before workers start, so that a fork inherits what is left.
-
-        After a fork, each object that a filter touches costs the caller a copy of its page.
-        """
-        tables, is_bare = self.tables, self._width == 1
-        allowance = 0 if {range}.issuperset(map(type, tables)) else _QUICK_FILTER_SECONDS
-        rows = iter(tables[0]) if is_bare else zip(*tables)
-        kept: list[Any] = []
-        done, deadline = 0, perf_counter() + _EARLY_SECONDS
-        try:
-            while done < len(tables[0]):
-                if perf_counter() > deadline + done * allowance:
-                    self._rows = chain(kept, filtered(rows, level, is_bare))
-                    return
-                step = min(done + 1, _ROWS_PER_EARLY_STEP)
-                kept += filtered(islice(rows, step), level, is_bare)
-                done += step
-        except Exception as error:
-            self.error = error
-        self.tables, self.count = self._columns_of(kept), len(kept)
-        self.is_indexed, self.is_finished, self.suppliers = True, not kept, None
+    def _filter_early(self) -> None:
+        kept, rest, self.error = filter_early(self._levels[0])
+        if rest is None:
+            self.tables, self.count = self._columns_of(kept), len(kept)
+            self.is_indexed, self.is_finished, self.suppliers = True, not kept, None
+        else:
+            self._rows = chain(kept, rest)
 
     def _columns_of(self, rows: list[Any]) -> list[Any]:
         """Not zip(*rows), which makes an iterator for each row, and so full collections."""

@@ -1,14 +1,15 @@
 """Which of an iterator's items can be sent as they are, without being copied first."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from itertools import chain
 from types import FunctionType
 from typing import Any, Final
 
+from parloop.core.mutability import is_unchanging
 from parloop.core.values import ATOMS, is_hashed_by_address
 from parloop.engine.suppliers import Suppliers
 from parloop.engine.unwrapping import needs_care
+from parloop.transport.contents import parts_of
 from parloop.transport.modules import is_users_class
 
 _FEWEST: Final = 32
@@ -18,10 +19,10 @@ _MOST: Final = 1 << 22  # for an iterator that may take only a few of them
 class Originals:
     """Residents, and the items of lists that are only read, as by `tqdm(jobs)` or a filter."""
 
-    def __init__(self, suppliers: Suppliers, residents: Mapping[int, Any]) -> None:
+    def __init__(self, suppliers: Suppliers, residents: dict[int, Any]) -> None:
         self._suppliers = suppliers
         self._residents = residents
-        self.has_spared = False  # an item of a list
+        self._claimed: set[int] = set()
         self._classes = {
             cls
             for cls in set(map(type, residents.values()))
@@ -35,9 +36,16 @@ class Originals:
         """A list's item is spared once only, as the body may change what it gets."""
         if type(value) in self._classes and id(value) in self._residents:
             return True
-        is_spared = self._unclaimed.pop(id(value), None) is not None
-        self.has_spared |= is_spared
+        is_spared = id(value) in self._items and id(value) not in self._claimed
+        if is_spared:
+            self._claimed.add(id(value))
         return is_spared
+
+    def inherited(self, tables: list[Any]) -> dict[int, Any]:
+        """By address, all that a forked worker can take from its own memory."""
+        lists = [t for t in tables if type(t) in (list, tuple) and t and type(t[0]) not in ATOMS]
+        intact = [] if lists and self._suppliers.may_change_inputs else lists
+        return (self._items if self._claimed else {}) | _by_address(intact) | self._residents
 
     def is_new(self, function: FunctionType) -> bool:
         """Whether a closure was made since the loop began, as far as the searches can tell."""
@@ -45,20 +53,25 @@ class Originals:
 
     @cached_property
     def lists(self) -> list[Any]:
-        found = {id(value): value for value in self._suppliers.sample() if _is_long_list(value)}
+        found = {id(value): value for value in self._suppliers.sample() if _is_slow_to_copy(value)}
         lists = found.values() if found and self._suppliers.only_reads() else ()
         return [items[:] for items in lists if not needs_care(items, into_libraries=True)]
 
     @cached_property
-    def _unclaimed(self) -> dict[int, Any]:
-        return by_address(self.lists)
+    def _items(self) -> dict[int, Any]:
+        return _by_address(self.lists)
 
 
-def by_address(lists: list[Any]) -> dict[int, Any]:
+def _by_address(lists: list[Any]) -> dict[int, Any]:
     items = list(chain.from_iterable(lists))
     return dict(zip(map(id, items), items))
 
 
-def _is_long_list(value: Any) -> bool:
-    is_long = type(value) in (list, tuple) and _FEWEST <= len(value) <= _MOST
-    return is_long and type(value[0]) not in ATOMS
+def _is_slow_to_copy(items: Any) -> bool:
+    """A record of numbers and strings is copied sooner than it is looked up."""
+    if type(items) not in (list, tuple) or not _FEWEST <= len(items) <= _MOST:
+        return False
+    cls: type = type(items[0])
+    if cls in (dict, list, tuple) or is_users_class(cls):
+        return not ATOMS.issuperset(map(type, parts_of(items[0], into_libraries=False)))
+    return not is_unchanging(cls)

@@ -62,6 +62,11 @@ def _is_constant(cls: type) -> bool:
     return cls is not FunctionType and is_unchanging(cls)
 
 
+def _is_only_tuple(cls: type) -> bool:
+    """As a named tuple is: it has no other attributes."""
+    return cls is tuple or (issubclass(cls, tuple) and not (cls.__dictoffset__ or slots_of(cls)))
+
+
 class Copier:
     """Not `deepcopy`, which is slow, and shares pickle's faults: see `transport.instances`."""
 
@@ -125,7 +130,7 @@ class Copier:
     def _copies_of(self, cls: type, values: Iterator[Any]) -> Iterator[Any]:
         """Flat records need no method call."""
         are_constant, item = self._are_constant, self._item
-        if cls is tuple:
+        if _is_only_tuple(cls):
             return (row if are_constant(map(type, row)) else item(row) for row in values)
         if cls is list:
             return (row[:] if are_constant(map(type, row)) else item(row) for row in values)
@@ -201,7 +206,7 @@ class Copier:
         if (base := base_of(cls)) is object:
             return Copier._instance
         copy = Copier._extension if base else Copier._foreign
-        if isinstance(value, tuple) and not (hasattr(value, "__dict__") or slots_of(cls)):
+        if _is_only_tuple(cls):
             return lambda copier, row: row if copier._hold_nothing_else(row) else copy(copier, row)
         return copy
 
