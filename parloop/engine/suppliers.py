@@ -75,9 +75,8 @@ class Suppliers:
 
     def sample(self) -> list[Any]:
         """Some of the objects that it could give, by way of the attributes that its code names."""
-        names = {name for own in self._functions for name in mentions(own.__code__).names}
         roots = [*self._code, *self._held.values(), *(v.value for v in self.capture.variables)]
-        return [found for root in roots for found in contents_of(root, names=names)]
+        return [found for root in roots for found in contents_of(root, names=self._names)]
 
     def has_met(self, value: Any) -> bool:
         return id(value) in self._body_capture.met or id(value) in self.capture.met
@@ -98,8 +97,12 @@ class Suppliers:
                 )
 
     def _has_unread_code(self) -> bool:
-        generators = (v for v in self.capture.met.values() if type(v) is GeneratorType)
-        is_unread = any(id(generator) not in self._held for generator in generators)
+        """A cached property counts, since it assigns where no code of the user's does."""
+        is_unread = any(
+            (type(value) is GeneratorType and id(value) not in self._held)
+            or (type(value) is cached_property and value.attrname in self._names)
+            for value in self.capture.met.values()
+        )
         return is_unread or any(map(_is_unknown_callback, self._held.values()))
 
     def _look_into(self, values: Any) -> None:
@@ -115,6 +118,10 @@ class Suppliers:
             self._code.append(function)
         for part in _iterables_in(values):
             self._look_into(part)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {name for own in self._functions for name in mentions(own.__code__).names}
 
     @cached_property
     def _functions(self) -> list[FunctionType]:

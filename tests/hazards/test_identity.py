@@ -8,6 +8,7 @@ import random
 import threading
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from operator import methodcaller
 from xml.etree import ElementTree
 
@@ -214,6 +215,18 @@ def test_models_that_an_iterator_fits_arrive_fitted(backend):
     names = {DummyRegressor(): "a", DummyRegressor(): "b"}
     found = foreach(m.fit([0], [5]) for m in names).dopar(lambda m: m.constant_.item() + len(names))
     assert found == [7] * 2
+
+
+class Ticket:
+    @cached_property
+    def code(self):
+        return random.SystemRandom().random()
+
+
+def test_what_an_iterator_makes_an_object_cache_arrives(backend):
+    tickets = [Ticket() for _ in range(50)]
+    pairs = ((ticket, ticket.code) for ticket in tickets)
+    assert foreach(pairs).dopar(lambda t, code: t.code == code and len(tickets)) == [50] * 50
 
 
 def test_one_object_that_an_iterator_refills(backend):
