@@ -8,9 +8,10 @@ from parloop.transport.generators import generators_in
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack
+from parloop.workers.generator_kinds import control_of, source_of
 from parloop.workers.identity import stored_generator
 from parloop.workers.job import Job
-from parloop.workers.random_streams import RandomStreams, draw_key, source_of
+from parloop.workers.random_streams import RandomStreams
 
 
 def pack_export(name: str, value: Any) -> Parcel:
@@ -40,7 +41,7 @@ class ExportedGenerators:
 
     def add_streams(self, job: Job) -> Job:
         keyed = [
-            (Lazy(stored_generator, name, number), draw_key(source) + name.encode())
+            (Lazy(stored_generator, name, number), control_of(source).draw_key() + name.encode())
             for name, sources in list(self._sources.items())
             for number, source in enumerate(sources)
         ]

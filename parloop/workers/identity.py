@@ -9,7 +9,7 @@ from parloop.transport.generators import generators_in
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.unpacking import unpack
-from parloop.workers.random_streams import source_of
+from parloop.workers.generator_kinds import source_of
 
 
 class Worker(NamedTuple):

@@ -3,7 +3,6 @@
 Every worker would seed those alike, so each iteration gets its own stream from them.
 """
 
-import pickle
 from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import filterfalse
@@ -16,7 +15,8 @@ from parloop.transport.generators import (
     is_generator,
     process_wide_generators,
 )
-from parloop.workers.random_streams import RandomStreams, draw_key, source_of, state_of
+from parloop.workers.generator_kinds import control_of, source_of
+from parloop.workers.random_streams import RandomStreams, states_of
 
 
 class Setup:
@@ -28,12 +28,14 @@ class Setup:
         self._values: dict[str, Any] = {}
         self._keys: dict[int, tuple[Any, bytes]] = {}  # each generator with its key, by address
         self._reseeded: list[Any] = []
+        names = Capture(factories.items()).names if factories else ()
+        self._may_seed = any("seed" in name for name in names)
 
     def enter(self, exits: ExitStack) -> list[Any]:
-        before = _process_wide_states() if self._factories else {}
+        before = states_of(process_wide_generators()) if self._may_seed else {}
         values = [self._enter(name, exits) for name in self._factories]
-        if values and any("seed" in name for name in Capture(self._factories.items()).names):
-            after = _process_wide_states()
+        if self._may_seed:
+            after = states_of(process_wide_generators())
             self._reseeded = self._reseeded or [g for g in after if after[g] != before.get(g)]
         return values
 
@@ -49,7 +51,7 @@ class Setup:
         found = [generator for generator in found if id(source_of(generator)) not in taken]
         sources = {id(s): s for s in map(source_of, (*filter(is_generator, values), *found))}
         self._keys = {
-            address: self._keys.get(address) or (source, draw_key(source))
+            address: self._keys.get(address) or (source, control_of(source).draw_key())
             for address, source in sources.items()
         }
         return RandomStreams(None, list(self._keys.values()), ()) if sources else None
@@ -64,7 +66,3 @@ class Setup:
             raise
         self._values[name] = value
         return value
-
-
-def _process_wide_states() -> dict[Any, bytes]:
-    return {source: pickle.dumps(state_of(source)) for source in process_wide_generators()}

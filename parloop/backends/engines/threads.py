@@ -1,7 +1,6 @@
 """Threads, for bodies that wait for I/O and for free-threaded Python."""
 
 import contextvars
-import pickle
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -15,7 +14,7 @@ from parloop.core.messages import RESULTS, Chunk, Event, Fatal, Piece, Report
 from parloop.transport.contents import size_of
 from parloop.transport.generators import GLOBAL_GENERATOR_MODULES, global_generator
 from parloop.workers import identity
-from parloop.workers.random_streams import forget_iteration, state_of
+from parloop.workers.random_streams import forget_iteration, states_of
 from parloop.workers.visit import Visit
 
 Submit = Callable[..., "Future[Any]"]
@@ -104,8 +103,8 @@ def _size_of(piece: Piece) -> int:
     return len(value) * size_of(value[-1]) if kind is RESULTS and value else size_of(value)
 
 
-def _global_states() -> bytes:
-    return pickle.dumps([state_of(global_generator(name)) for name in GLOBAL_GENERATOR_MODULES])
+def _global_states() -> dict[Any, bytes]:
+    return states_of(map(global_generator, GLOBAL_GENERATOR_MODULES))
 
 
 def _shared_generator() -> BackendError:
