@@ -27,8 +27,9 @@ class Work(NamedTuple):
     is_indexed: bool  # every chunk's columns are the tables
     count: int | None  # type: ignore[assignment]  # of iterations, where it is known
     has_steady_inputs: bool  # no function of the user's can refill an input between two chunks
-    # By address, the inputs that workers will have already. It is told whether they are forked.
-    known_inputs: Callable[[bool], dict[int, Any]]
+    # By address, the inputs that need not travel with a chunk, as any worker or a fork has them.
+    captured_inputs: Callable[[], dict[int, Any]]
+    inherited_inputs: Callable[[], dict[int, Any]]
     has_fixed_chunks: bool
     is_streamed: bool
     is_pinned: bool  # iteration n must run on worker n

@@ -47,7 +47,7 @@ class Shipment:
             self.ledger.references |= references_to_nan(work.capture)
         if is_forked:
             self.ledger.note_inherited(work.capture.identities)
-            self._note_known(self._generators | work.known_inputs(True))
+            self._note_known(self._generators | work.inherited_inputs())
 
     @interruptible
     def pack_job(self) -> Parcel:
@@ -148,7 +148,7 @@ class Shipment:
     def _pack_with_inputs_share(self, fields: Any, known: dict[int, Any]) -> Parcel:
         """With the objects and code that the inputs have in common with the body or each other."""
         input_code = None if self._work.is_pinned else self._work.capture.input_code
-        common, residents = input_code.common if input_code else [], self._work.known_inputs(False)
+        common, residents = input_code.common if input_code else [], self._work.captured_inputs()
         if common or residents:
             known |= residents
             with suppress(Exception):  # their holders may have a way to be pickled without them

@@ -1,7 +1,8 @@
 """What the argument of `.combine` or `.multicombine` means."""
 
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Set
 from functools import partial
 from typing import Any, Final, NamedTuple
 
@@ -36,6 +37,7 @@ class Combiner(NamedTuple):
     rule: Rule | None = None  # how workers may reduce
     keeps_results: bool = False
     name: str | None = None
+    hashes_results: bool = False
 
     def at_once(self, values: list[Any]) -> Any:
         """A short inner loop's result without an accumulator, or MISSING if it takes one."""
@@ -99,7 +101,8 @@ def _by_name_or_whole_list(how: Any, init: Any) -> Combiner | None:
             results[:1] = results[0].items() if isinstance(init, Mapping) else results[0]
         return how(results)
 
-    return Combiner(partial(Collect, finish), init, keeps_results=True)
+    hashes = is_container and issubclass(how, Set | Counter)
+    return Combiner(partial(Collect, finish), init, keeps_results=True, hashes_results=hashes)
 
 
 def _by_name(name: str, init: Any) -> Combiner:

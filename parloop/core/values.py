@@ -60,6 +60,10 @@ def is_hashed_by_address(cls: Any) -> bool:
     return cls.__hash__ is object.__hash__
 
 
+def by_address(values: list[Any]) -> dict[int, Any]:
+    return dict(zip(map(id, values), values))
+
+
 def length_of(values: Any) -> int | None:
     try:
         return len(values)

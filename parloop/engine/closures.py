@@ -11,7 +11,7 @@ from parloop.transport.modules import is_users_function
 
 def as_it_is_now(function: FunctionType, is_new: Callable[[FunctionType], bool]) -> Any:
     """A closure with variables of its own, but for those that it assigns. Values are not copied."""
-    return _Freezer(is_new).frozen(function) if function.__closure__ else function
+    return _Freezer(is_new).frozen(function)
 
 
 class _Freezer:

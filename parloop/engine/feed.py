@@ -16,7 +16,7 @@ from parloop.engine.input_generators import Guard
 from parloop.engine.layout import lay_out
 from parloop.engine.originals import Originals
 from parloop.engine.plan import Plan
-from parloop.engine.residents import residents_of
+from parloop.engine.residents import classes_in_reach, residents_of
 from parloop.engine.rows import Copiers, Marks, walk
 from parloop.engine.snapshots import Copier
 from parloop.engine.suppliers import Suppliers
@@ -47,17 +47,22 @@ class Feed:
         self.is_finished = self.is_indexed and not self.count
         self.error: Exception | None = None  # that the inputs raised, just after `position`
         self._plan = plan
-        self._levels = levels
         self._width = len(sources)
         self._capture = capture
         self._vet = vet
         self._rows: Any = None
         is_supplied = reads_ahead and not self.is_indexed
-        self.suppliers = Suppliers(levels, capture) if is_supplied else None
+        self._suppliers = Suppliers(levels, capture) if is_supplied else None
+
+    @property
+    def suppliers(self) -> Suppliers | None:
+        """If they have yet to run ahead of the body. Early filters have done their work."""
+        return None if self.is_indexed else self._suppliers
 
     @property
     def is_in_memory(self) -> bool:
-        return all(not lv.filters and all(s.is_stable for s in lv.sources) for lv in self._levels)
+        levels = self._plan.levels
+        return all(not lv.filters and all(s.is_stable for s in lv.sources) for lv in levels)
 
     @property
     def inner_length(self) -> float:
@@ -75,23 +80,26 @@ class Feed:
     @property
     def rows(self) -> Any:
         if self._rows is None:
-            self._rows = walk(self._levels, self.marks, self._copiers())
+            self._rows = walk(self._plan.levels, self.marks, self._copiers())
         return self._rows
 
     def prepare_to_fork(self, is_streamed: bool) -> None:
         """Do what lets workers inherit more of the inputs."""
-        if self.suppliers is None or len(self._levels) > 1:
+        if self.suppliers is None or len(self._plan.levels) > 1:
             return
-        if can_filter_early(self._levels[0]) and not is_streamed:
+        if can_filter_early(self._plan.levels[0]) and not is_streamed:
             self._filter_early()
         elif self._originals and self._originals.lists:  # the first row shows if they are handed on
             self._rows = chain(list(islice(self.rows, 1)), self.rows)
 
-    def known_inputs(self, is_forked: bool) -> dict[int, Any]:
-        """Those that need not travel with a chunk, since workers have them."""
-        if not is_forked:
-            return self._residents
+    def captured_inputs(self) -> dict[int, Any]:
+        return self._residents
+
+    def inherited_inputs(self) -> dict[int, Any]:
         return self._originals.inherited(self.tables) if self._originals else {}
+
+    def callers_classes(self) -> set[type]:
+        return classes_in_reach(self._capture, self._suppliers)
 
     def read(self, size: int, is_exact: bool = False) -> Chunk:
         """Up to ``size`` more iterations, and fewer if they are slow to come."""
@@ -111,10 +119,10 @@ class Feed:
             self._passed_over.use_up(finished + (finished == self.count))
 
     def _filter_early(self) -> None:
-        kept, rest, self.error = filter_early(self._levels[0])
+        kept, rest, self.error = filter_early(self._plan.levels[0])
         if rest is None:
             self.tables, self.count = self._columns_of(kept), len(kept)
-            self.is_indexed, self.is_finished, self.suppliers = True, not kept, None
+            self.is_indexed, self.is_finished = True, not kept
         else:
             self._rows = chain(kept, rest)
 
@@ -127,9 +135,9 @@ class Feed:
         if self.suppliers is None:
             return {}
         copiers = {}
-        for level in self._levels:
+        for level in self._plan.levels:
             for source in level.sources:
-                is_repeated = level is not self._levels[-1] or source.is_kept
+                is_repeated = level is not self._plan.levels[-1] or source.is_kept
                 guard = Guard(source.label, self._capture, is_repeated, self._vet)
                 copiers[source] = Copier(guard, self._originals)
         return copiers

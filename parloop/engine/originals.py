@@ -6,7 +6,7 @@ from types import FunctionType
 from typing import Any, Final
 
 from parloop.core.mutability import is_unchanging
-from parloop.core.values import ATOMS, is_hashed_by_address
+from parloop.core.values import ATOMS, by_address, is_hashed_by_address
 from parloop.engine.suppliers import Suppliers
 from parloop.engine.unwrapping import needs_care
 from parloop.transport.contents import parts_of
@@ -45,7 +45,7 @@ class Originals:
         """By address, all that a forked worker can take from its own memory."""
         lists = [t for t in tables if type(t) in (list, tuple) and t and type(t[0]) not in ATOMS]
         intact = [] if lists and self._suppliers.may_change_inputs else lists
-        return (self._items if self._claimed else {}) | _by_address(intact) | self._residents
+        return (self._items if self._claimed else {}) | _items_of(intact) | self._residents
 
     def is_new(self, function: FunctionType) -> bool:
         """Whether a closure was made since the loop began, as far as the searches can tell."""
@@ -53,18 +53,17 @@ class Originals:
 
     @cached_property
     def lists(self) -> list[Any]:
-        found = {id(value): value for value in self._suppliers.sample() if _is_slow_to_copy(value)}
+        found = {id(value): value for value in self._suppliers.sample if _is_slow_to_copy(value)}
         lists = found.values() if found and self._suppliers.only_reads() else ()
         return [items[:] for items in lists if not needs_care(items, into_libraries=True)]
 
     @cached_property
     def _items(self) -> dict[int, Any]:
-        return _by_address(self.lists)
+        return _items_of(self.lists)
 
 
-def _by_address(lists: list[Any]) -> dict[int, Any]:
-    items = list(chain.from_iterable(lists))
-    return dict(zip(map(id, items), items))
+def _items_of(lists: list[Any]) -> dict[int, Any]:
+    return by_address(list(chain.from_iterable(lists)))
 
 
 def _is_slow_to_copy(items: Any) -> bool:

@@ -11,20 +11,20 @@ from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any, Final
 
 from parloop.core.mutability import is_unchanging
-from parloop.core.values import ATOMS, DICTS, is_hashed_by_address, library_of
+from parloop.core.values import ATOMS, DICTS, by_address, library_of
+from parloop.engine.identity_keys import identity_keys_in
 from parloop.engine.plan import Plan
 from parloop.engine.suppliers import Suppliers
 from parloop.transport.capture import Capture
 from parloop.transport.contents import (
-    CONTAINERS,
     ITEMS_PER_CONTAINER,
     OPAQUE_LIBRARIES,
+    PLAIN_CONTAINERS,
     contents_of,
 )
 from parloop.transport.modules import is_users_class
 
 _CODE: Final = (type, ModuleType, FunctionType, CodeType, FrameType, GeneratorType)
-_CONTAINERS: Final = frozenset({*DICTS, *CONTAINERS})
 _LOOKED_AT: Final = 4
 
 
@@ -41,7 +41,16 @@ def residents_of(plan: Plan, capture: Capture, suppliers: Suppliers | None) -> d
     residents = _of_classes(list(held.values()), classes.__contains__)
     for items in collections:
         residents += compress(items, map(held.__contains__, map(id, items)))
-    return dict(zip(map(id, residents), residents))
+    return by_address(residents)
+
+
+def classes_in_reach(capture: Capture, suppliers: Suppliers | None) -> set[type]:
+    """Those of the objects that the body captures or may be given, by a sample."""
+    samples = [item for items in capture.inputs.samples for item in items] if capture.inputs else []
+    samples += suppliers.sample if suppliers else ()
+    held = [*capture.met.values(), *(part for item in samples for part in contents_of(item))]
+    supplied = suppliers.capture.met.values() if suppliers else ()
+    return {*map(type, held), *(cls for cls in supplied if isinstance(cls, type))}
 
 
 def _shared_classes(capture: Capture, suppliers: Suppliers | None) -> set[type]:
@@ -51,17 +60,9 @@ def _shared_classes(capture: Capture, suppliers: Suppliers | None) -> set[type]:
     classes = set(filter(is_users_class, _classes_of(capture.met.values())))
     offered = set(capture.input_code.classes if capture.input_code else ())
     if classes and suppliers:
-        offered |= _classes_of(suppliers.sample())
-    keys = [key for value in capture.met.values() for key in _first_keys(value)]
-    keys += [part for key in keys if type(key) is tuple for part in key]
-    return classes & offered | set(filter(is_hashed_by_address, _classes_of(keys)))
-
-
-def _first_keys(value: Any) -> Iterable[Any]:
-    keys = dict.keys(value) if issubclass(type(value), dict) else value
-    is_keyed = keys is not value or type(value) in (set, frozenset)
-    is_of_objects = is_keyed and type(next(iter(keys), None)) not in ATOMS
-    return islice(keys, ITEMS_PER_CONTAINER) if is_of_objects else ()
+        offered |= _classes_of(suppliers.sample)
+    keys = (key for value in capture.met.values() for key in identity_keys_in(value))
+    return classes & offered | set(map(type, keys))
 
 
 def _classes_of(values: Iterable[Any]) -> set[type]:
@@ -91,9 +92,9 @@ def _all_behind(level: list[Any], wanted: set[type]) -> dict[int, Any]:
     found: dict[int, Any] = {}
     while level := _of_classes(level, lambda cls: cls not in ATOMS and not issubclass(cls, _CODE)):
         level = list(compress(level, map(not_, map(found.__contains__, map(id, level)))))
-        new = dict(zip(map(id, level), level))
+        new = by_address(level)
         found |= new
-        containers = _of_classes(list(new.values()), _CONTAINERS.__contains__)
+        containers = _of_classes(list(new.values()), PLAIN_CONTAINERS.__contains__)
         for large in compress(containers, map(ITEMS_PER_CONTAINER.__lt__, map(len, containers))):
             if not _leads_to(large, wanted):
                 del new[id(large)]

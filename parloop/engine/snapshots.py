@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, count, groupby, islice, starmap
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, Final, Protocol
+from typing import TYPE_CHECKING, Any, Final
 
 from parloop.core.errors import ParloopError, TransferError
 from parloop.core.mutability import is_unchanging
@@ -40,18 +40,13 @@ from parloop.transport.pickling import GROUP_OF_GROUPBY
 from parloop.transport.recurring import LARGE_ARRAY
 from parloop.transport.shared import mapping_under
 
+if TYPE_CHECKING:
+    from parloop.engine.originals import Originals
+
 _SHORT: Final = 8  # so few parts are quicker to visit than to check all at once
 _UNCHECKED_INSTANCES: Final = 8
 
 _Method = Callable[["Copier", Any], Any]
-
-
-class Spared(Protocol):
-    """See `engine.originals`."""
-
-    def may_include(self, cls: type) -> bool: ...
-    def claim(self, value: Any) -> bool: ...
-    def is_new(self, function: FunctionType) -> bool: ...
 
 
 def snapshots(label: str, values: Iterable[Any]) -> Iterator[Any]:
@@ -70,7 +65,7 @@ def _is_only_tuple(cls: type) -> bool:
 class Copier:
     """Not `deepcopy`, which is slow, and shares pickle's faults: see `transport.instances`."""
 
-    def __init__(self, guard: Guard, originals: Spared | None = None) -> None:
+    def __init__(self, guard: Guard, originals: Originals | None = None) -> None:
         self._guard = guard
         self._originals = originals
         is_new = originals.is_new if originals else lambda _: True

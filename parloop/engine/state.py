@@ -11,6 +11,7 @@ from parloop.core.regroup import Associative
 from parloop.engine.collector import Collector, RowsOf
 from parloop.engine.feed import Feed
 from parloop.engine.history import History, needs_every_worker
+from parloop.engine.identity_keys import MergedKeys
 from parloop.engine.labels import Labels
 from parloop.engine.plan import Plan
 from parloop.engine.progress import Progress
@@ -35,7 +36,8 @@ class State:
     def __init__(
         self, plan: Plan, body: Callable[..., Any], backend: Backend, run: Run, is_streamed: bool
     ) -> None:
-        if plan.is_labeled and (name := plan.levels[-1].combiner.name) in ("+", "*", "min", "max"):
+        combiner = plan.levels[-1].combiner
+        if plan.is_labeled and (name := combiner.name) in ("+", "*", "min", "max"):
             raise TypeError(
                 f'.labeled() makes pairs, which "{name}" cannot combine. Leave one of them out, or '
                 "write .final(lambda pairs: min(pairs, key=lambda pair: pair.result))."
@@ -62,12 +64,15 @@ class State:
             self.checks.check_setup(body, plan.setup)
             if self.feed.suppliers:
                 self.feed.suppliers.refuse_changes_read_by(body)
+        self._merged_keys = None
+        if not backend.shares_memory and (combiner.hashes_results or not combiner.keeps_results):
+            self._merged_keys = MergedKeys(combiner.hashes_results, self.feed.callers_classes)
         labels = Labels(plan, body, binding)
         self.collector = Collector(plan, self.feed.marks, run, labels, is_streamed)
         self.progress = Progress(plan.progress, self.feed.count, run)
         self.checkpoint: Checkpoint | None = None
         self._before_keys: SavedStates | None = None
-        rule, is_bounded = plan.levels[-1].combiner.rule, not self.collector.keeps_results
+        rule, is_bounded = combiner.rule, not self.collector.keeps_results
         if backend.shares_memory and is_bounded:
             writes = Writes(body, self.capture)
         has_writes = bool(writes and writes.found)
@@ -139,7 +144,8 @@ class State:
             is_indexed=feed.is_indexed,
             count=feed.count,
             has_steady_inputs=not any(s.compute for level in plan.levels for s in level.sources),
-            known_inputs=feed.known_inputs,
+            captured_inputs=feed.captured_inputs,
+            inherited_inputs=feed.inherited_inputs,
             has_fixed_chunks=plan.chunksize is not None,
             is_streamed=self.is_streamed,
             is_pinned=plan.is_pinned,
@@ -148,6 +154,8 @@ class State:
     def accept(self, pieces: list[Piece], rows_of: RowsOf) -> None:
         if self.checks.lost_write and not all(map(_is_only_none, pieces)):
             self.checks.lost_write = None
+        if self._merged_keys:
+            self._merged_keys.refuse_copies(pieces)
         self.collector.accept(pieces, rows_of)
         if self.checkpoint:
             self.checkpoint.store(pieces)

@@ -16,7 +16,7 @@ from parloop.core.values import ATOMS, library_of
 from parloop.engine.plan import Level
 from parloop.transport.bytecode import CONSTRUCTORS, mentions
 from parloop.transport.capture import Capture
-from parloop.transport.contents import contents_of
+from parloop.transport.contents import OPAQUE_LIBRARIES, contents_of, sampled_contents
 from parloop.transport.effects import effects
 from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_class, is_users_function, is_users_namespace
@@ -26,6 +26,8 @@ from parloop.transport.writes import Writes
 
 _ITERATION: Final = ("__iter__", "__next__", "__getitem__")
 _MOST_PARTS: Final = 64
+_KNOWN_TO_PURITY: Final = OPAQUE_LIBRARIES | {"builtins", "collections"}
+_ONLY_HAND_ITEMS_ON: Final = ("builtins", "itertools", "operator", "tqdm")
 
 
 class Suppliers:
@@ -33,7 +35,7 @@ class Suppliers:
         self._code: list[Any] = [test for level in levels for test in level.filters]
         self._held: dict[int, Any] = {}  # the iterables, and what they take their items from
         self._body_capture = body_capture
-        sources = [source for level in levels for source in level.sources]
+        self._sources = sources = [source for level in levels for source in level.sources]
         self._makes_items = not all(source.is_stable for source in sources)
         for source in sources:
             if source.compute:
@@ -49,19 +51,23 @@ class Suppliers:
     @cached_property
     def may_change_inputs(self) -> bool:
         """Those that it is given, as a filter is."""
-        return any(may_change_arguments(function.__code__) for function in self._functions)
+        if any(may_change_arguments(function.__code__) for function in self._functions):
+            return True
+        collections = [items for source in self._sources for items in source.collections()]
+        parts = (part for items in collections for part in sampled_contents(items))
+        return self._calls_librarys_method_of(
+            cls for cls in set(map(type, parts)) if library_of(cls) not in _KNOWN_TO_PURITY
+        )
 
     def may_change_instances(self, classes: Iterable[type]) -> bool:
         """As `world.time += 1` does before `yield world`, or any method of a library's class."""
         if not self._makes_items:
             return self.may_change_inputs
         known = set(map(_name_of, self._functions))
-        methods = {name for cls in classes if not is_users_class(cls) for name in dir(cls)}
-        codes = [function.__code__ for function in self._functions]
         return (
             self._has_unread_code()
-            or any(may_change_attributes(code, known) for code in codes)
-            or any(call.name in methods for code in codes for call in effects(code).calls)
+            or any(may_change_attributes(own.__code__, known) for own in self._functions)
+            or self._calls_librarys_method_of(classes)
         )
 
     def only_reads(self) -> bool:
@@ -73,6 +79,7 @@ class Suppliers:
             and all(map(_is_understood, self._held.values()))
         )
 
+    @cached_property
     def sample(self) -> list[Any]:
         """Some of the objects that it could give, by way of the attributes that its code names."""
         roots = [*self._code, *self._held.values(), *(v.value for v in self.capture.variables)]
@@ -96,6 +103,13 @@ class Suppliers:
                     "come first, put the inputs into a list."
                 )
 
+    def _calls_librarys_method_of(self, classes: Iterable[type]) -> bool:
+        """One that a library has written, and that may do anything, as a model's `fit`."""
+        bases = {base for cls in classes for base in cls.__mro__[:-1] if not is_users_class(base)}
+        methods = {name for base in bases for name in vars(base)}
+        calls = (call for own in self._functions for call in effects(own.__code__).calls)
+        return bool(methods) and any(call.name in methods for call in calls)
+
     def _has_unread_code(self) -> bool:
         """A cached property counts, since it assigns where no code of the user's does."""
         is_unread = any(
@@ -112,6 +126,10 @@ class Suppliers:
         self._held[id(values)] = values
         if is_users_function(values):
             self._code.append(values)
+        elif _is_a_users_class(values):
+            self._code += filter(
+                is_users_function, (getattr(values, n, None) for n in CONSTRUCTORS)
+            )
         elif is_users_class(type(values)):
             self._code += filter(None, (attribute(values, name) for name in _ITERATION))
         elif type(values) is GeneratorType and (function := _as_function(values)):
@@ -146,8 +164,13 @@ def _name_of(function: FunctionType) -> str:
 
 def _is_unknown_callback(value: Any) -> bool:
     """As in `map(methodcaller("fit"), models)` or `iter(queue.get, None)`."""
-    is_plain = is_users_function(value) or type(value) in (attrgetter, itemgetter)
-    return callable(value) and not (is_plain or isinstance(value, Iterable))
+    is_read = is_users_function(value) or _is_a_users_class(value)
+    is_plain = type(value) in (attrgetter, itemgetter) or isinstance(value, Iterable)
+    return callable(value) and not (is_read or is_plain)
+
+
+def _is_a_users_class(value: Any) -> bool:
+    return isinstance(value, type) and is_users_class(value)
 
 
 def _is_understood(value: Any) -> bool:
@@ -155,10 +178,7 @@ def _is_understood(value: Any) -> bool:
     cls: type = type(value)
     if cls is GeneratorType:
         return _as_function(value) is not None
-    is_plain = library_of(cls) in ("builtins", "itertools", "operator", "tqdm") or is_users_class(
-        cls
-    )
-    return is_plain
+    return library_of(cls) in _ONLY_HAND_ITEMS_ON or is_users_class(cls)
 
 
 def _iterables_in(values: Any) -> list[Any]:
@@ -171,7 +191,7 @@ def _iterables_in(values: Any) -> list[Any]:
             inner
             for part in gc.get_referents(values)
             for inner in (part[:_MOST_PARTS] if type(part) is tuple else [part])
-            if not isinstance(inner, type)
+            if not isinstance(inner, type) or is_users_class(inner)
         ]
     if library_of(type(values)) == "tqdm":
         return [values.iterable]

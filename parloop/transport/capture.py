@@ -17,6 +17,7 @@ from parloop.transport.contents import (
     CONTAINERS,
     ITEMS_PER_CONTAINER,
     OPAQUE_LIBRARIES,
+    PLAIN_CONTAINERS,
     THREAD_STATE,
     in_this_thread,
 )
@@ -297,7 +298,7 @@ class Capture:
         for container in CONTAINERS:
             if issubclass(cls, container):
                 self._add_items(reach, enumerate(container.__iter__(value)))
-        if cls in DICTS or cls in CONTAINERS or library_of(cls) in OPAQUE_LIBRARIES:
+        if cls in PLAIN_CONTAINERS or library_of(cls) in OPAQUE_LIBRARIES:
             return
         if cls is partial:
             self._add(reach, value.func)

@@ -15,6 +15,7 @@ from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_class, is_users_module
 
 CONTAINERS: Final = (list, tuple, set, frozenset, deque)
+PLAIN_CONTAINERS: Final = frozenset({*DICTS, *CONTAINERS})
 THREAD_STATE: Final = (ContextVar, threading.local)
 ITEMS_PER_CONTAINER: Final = 64
 # Their objects hold data or shared machinery, and nothing that belongs to the body.

@@ -1,6 +1,7 @@
 """Which calls change which objects, and whether a function changes what it is given."""
 
 import io
+import sys
 from collections import deque
 from collections.abc import MutableSequence, MutableSet
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -8,7 +9,7 @@ from typing import Any, Final
 
 from parloop.core.values import is_frame, is_instance
 from parloop.transport.definitions import is_mirrored
-from parloop.transport.effects import Path, effects
+from parloop.transport.effects import Call, Constant, Path, effects
 from parloop.transport.modules import is_users_module
 from parloop.transport.shared import mapping_under
 
@@ -17,7 +18,7 @@ CHANGES_CONTAINER: Final = frozenset(
     "reverse rotate resize __setitem__ __delitem__ put put_nowait write writelines".split()
 )
 TAKES_FROM_CONTAINER: Final = frozenset("pop popleft popitem read readline take_bytes".split())
-_CHANGES_ARRAY: Final = frozenset({"fill", "sort", "partition", "put", "resize", "__setitem__"})
+CHANGES_ARRAY: Final = frozenset({"fill", "sort", "partition", "put", "resize", "__setitem__"})
 _CHANGES_FRAME: Final = frozenset({"insert", "update", "pop", "__setitem__"})
 CHANGES_ARGUMENT: Final = frozenset(
     "shuffle heappush heappush_max heappop heappop_max insort copyto fill_diagonal putmask "
@@ -59,9 +60,21 @@ def changes_first(function: Any) -> bool:
     found, first = effects(code), Path(False, "".join(code.co_varnames[is_bound:][:1]))
     paths: list[Any] = [*found.stores, *found.updates]
     for call in found.calls:
-        paths += [call.keywords.get("out")]
+        paths += outputs_of(call)
         paths += [call.target, *call.arguments[:1]] if id(call) in found.discarded else []
     return any(type(path) is Path and path[:2] == first[:2] for path in paths)
+
+
+def outputs_of(call: Call) -> list[Any]:
+    """The arguments that a call fills, as NumPy, SciPy and OpenCV name them."""
+    named = [call.keywords[name] for name in ("out", "output", "dst") if name in call.keywords]
+    function = vars(sys.modules["numpy"]).get(call.name or "") if "numpy" in sys.modules else None
+    is_ufunc = call.target and call.target.name in ("np", "numpy") and hasattr(function, "nin")
+    return [*named, *call.arguments[function.nin :]] if function and is_ufunc else named
+
+
+def is_in_place(call: Call) -> bool:
+    return call.keywords.get("inplace") == Constant(True)
 
 
 def is_users_object(value: Any) -> bool:
@@ -88,7 +101,7 @@ def is_changed_by(value: Any, method: str | None) -> bool:
     if _is_plain_container(value):
         return method in CHANGES_CONTAINER or method in TAKES_FROM_CONTAINER
     if is_instance(value, "numpy", "ndarray"):
-        return method in _CHANGES_ARRAY
+        return method in CHANGES_ARRAY
     return is_instance(value, "pandas", "DataFrame") and method in _CHANGES_FRAME
 
 

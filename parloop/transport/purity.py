@@ -6,15 +6,26 @@ from collections.abc import Iterable, Set
 from types import CodeType
 from typing import Any, Final
 
-from parloop.transport.bytecode import CONSTRUCTORS
-from parloop.transport.effects import HELD_ITEM, ITEM, Attribute, Effects, Path, effects
-from parloop.transport.mutators import CHANGES_CONTAINER, TAKES_FROM_CONTAINER
+from parloop.transport.bytecode import CONSTRUCTORS, mentions
+from parloop.transport.effects import HELD_ITEM, ITEM, Attribute, Call, Effects, Path, effects
+from parloop.transport.mutators import (
+    CHANGES_ARGUMENT,
+    CHANGES_ARRAY,
+    CHANGES_CONTAINER,
+    TAKES_FROM_CONTAINER,
+    is_in_place,
+    outputs_of,
+)
 
 _CHANGES: Final = CHANGES_CONTAINER | TAKES_FROM_CONTAINER | {"setdefault"}
 _REPORTS: Final = frozenset("print debug info warning warn error".split())
-_READS: Final = frozenset(
-    {*dir(builtins), *dir(math), *dir(str), *dir(frozenset), "get", "items", "keys", "values"}
-) - {"setattr", "delattr", "next", "exec", "eval"}
+_FUNCTIONS_THAT_READ: Final = frozenset({*dir(builtins), *dir(math)}).difference(
+    "setattr delattr next exec eval".split()
+)
+# Those of a module count as methods. `element.set(...)` has nothing to do with the built-in.
+_METHODS_THAT_READ: Final = frozenset({*dir(math), *dir(str), *dir(frozenset)}).union(
+    "get items keys values abs all any max min round sum".split()
+)
 
 
 def may_change_arguments(code: CodeType) -> bool:
@@ -27,7 +38,7 @@ def may_change_arguments(code: CodeType) -> bool:
 def may_change_attributes(code: CodeType, known: Set[str]) -> bool:
     """Of any object, or what they hold. Functions with ``known`` names are judged on their own."""
     found = effects(code)
-    calls = [call for call in found.calls if call.name not in _READS | _REPORTS | known]
+    calls = _doubtful_calls(found, known)
     for call in calls:
         given = () if call.name in _CHANGES else (*call.arguments, *call.keywords.values())
         if call.name in found.under_attributes or _has_attribute(given):
@@ -39,9 +50,19 @@ def may_change_attributes(code: CodeType, known: Set[str]) -> bool:
 def only_reads(code: CodeType, known: Set[str]) -> bool:
     """Beyond doubt. Functions with ``known`` names are judged on their own."""
     found = effects(code)
-    calls = {call.name for call in found.calls}
-    changes = _changed(code) or found.stores_elsewhere or found.updates_elsewhere
-    return not changes and calls <= _READS | _REPORTS | known
+    if _changed(code) or found.stores_elsewhere or found.updates_elsewhere:
+        return False
+    hands_one_on = mentions(code).names & (_CHANGES | CHANGES_ARRAY | CHANGES_ARGUMENT)  # to `map`
+    return not (hands_one_on or _doubtful_calls(found, known) or _has_side_effects(found))
+
+
+def _doubtful_calls(found: Effects, known: Set[str]) -> list[Call]:
+    return [c for c in found.calls if not (c.name in known or c.name in _REPORTS or _reads(c))]
+
+
+def _reads(call: Call) -> bool:
+    is_function = call.target is not None and not call.target.steps
+    return call.name in (_FUNCTIONS_THAT_READ if is_function else _METHODS_THAT_READ)
 
 
 def _has_attribute(operands: Iterable[Any]) -> bool:
@@ -66,5 +87,7 @@ def _changed(code: CodeType) -> list[Path]:
 
 def _has_side_effects(found: Effects) -> bool:
     """A call whose value is dropped is there for some."""
+    if any(outputs_of(call) or is_in_place(call) for call in found.calls):
+        return True
     dropped = {call.name for call in found.calls if id(call) in found.discarded}
     return not (dropped <= _CHANGES | _REPORTS and found.under_attributes.isdisjoint(_CHANGES))

@@ -11,20 +11,18 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Final
 
-from parloop.core.values import DICTS
 from parloop.transport.bytecode import mentions
 from parloop.transport.capture import Capture
-from parloop.transport.contents import CONTAINERS, ITEMS_PER_CONTAINER
+from parloop.transport.contents import ITEMS_PER_CONTAINER, PLAIN_CONTAINERS
 from parloop.transport.ledger import References, loading
 
 _MARK: Final = pickle.NONE + pickle.POP  # begins a pickle that has references, and does nothing
-_CONTAINERS: Final = frozenset({*DICTS, *CONTAINERS})
 _HOMES_OF_NAN: Final[tuple[str, ...]] = ("numpy", "math")
 
 
 def references_to(inputs: dict[int, Any]) -> References:
     """None are needed if a pickler is asked about them all."""
-    classes = {*_CONTAINERS, getattr(sys.modules.get("numpy"), "ndarray", None)}
+    classes = {*PLAIN_CONTAINERS, getattr(sys.modules.get("numpy"), "ndarray", None)}
     return {} if classes.isdisjoint(map(type, inputs.values())) else dict(zip(inputs, inputs))
 
 
@@ -34,7 +32,7 @@ def references_to_nan(capture: Capture) -> References:
     nans: References = {id(sys.modules[home].nan): home for home in homes}
     values = [variable.value for variable in capture.variables]
     for value in values[:]:
-        if type(value) in _CONTAINERS and len(value) <= ITEMS_PER_CONTAINER:
+        if type(value) in PLAIN_CONTAINERS and len(value) <= ITEMS_PER_CONTAINER:
             values += value
     is_tested = any(mentions(own.__code__).tests_nan for _, own in capture.functions)
     return nans if is_tested or not nans.keys().isdisjoint(map(id, values)) else {}

@@ -1,6 +1,5 @@
 """Finding the captured objects that a body changes, since a worker changes only its own copy."""
 
-import sys
 from collections.abc import Iterator, Mapping, MutableMapping
 from functools import Placeholder, partial
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -17,8 +16,10 @@ from parloop.transport.mutators import (
     TAKES_FROM_CONTAINER,
     is_changed_by,
     is_container,
+    is_in_place,
     is_users_object,
     moves_on,
+    outputs_of,
 )
 from parloop.transport.scopes import Found, Scope, Spot, attribute
 from parloop.transport.shared import mapping_under
@@ -145,7 +146,7 @@ class Writes:
     def _trace_call(self, call: Call, scope: Scope) -> bool:
         arguments = [scope.resolve(argument) for argument in call.arguments]
         keywords = {name: scope.resolve(value) for name, value in call.keywords.items()}
-        for out in filter(None, _outputs(call, arguments, keywords)):
+        for out in filter(None, map(scope.resolve, outputs_of(call))):
             if is_container(out.value):
                 self._note(out, "state")
         first = arguments[0] if arguments else None
@@ -157,7 +158,7 @@ class Writes:
         if owner := scope.owner(call):
             if call.name in _REFITS and hasattr(type(owner.value), "get_params"):
                 self.spots[id(owner.value), ""] = owner.label
-            in_place = call.keywords.get("inplace") == Constant(True)
+            in_place = is_in_place(call)
             if call.name == "setdefault" and isinstance(owner.value, dict):
                 is_grouping = bool(call.arguments[1:]) and not isinstance(call.arguments[1], Call)
                 self._note(owner, "state" if is_grouping else "cache")
@@ -195,13 +196,3 @@ class Writes:
         if not (is_instance(target.value, "numpy", "ndarray") and mapping_under(target.value)):
             self.found.append(Write(target.label, target.value, kind))
             self.spots[id(target.value), ""] = target.label
-
-
-def _outputs(
-    call: Call, arguments: list[Found | None], keywords: dict[str, Found | None]
-) -> list[Found | None]:
-    """The arguments that a call fills, as NumPy, SciPy and OpenCV name them."""
-    named = [keywords.get(name) for name in ("out", "output", "dst")]
-    function = vars(sys.modules["numpy"]).get(call.name or "") if "numpy" in sys.modules else None
-    is_ufunc = call.target and call.target.name in ("np", "numpy") and hasattr(function, "nin")
-    return named + arguments[function.nin :] if function and is_ufunc else named

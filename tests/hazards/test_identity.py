@@ -9,7 +9,7 @@ import threading
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from operator import methodcaller
+from operator import attrgetter, methodcaller, or_
 from xml.etree import ElementTree
 
 import numpy as np
@@ -78,6 +78,7 @@ WAYS_OF_OBJECTS = WAYS | {
     "stream": lambda nodes, body: list(foreach(iter(nodes)).stream(body)),
     "lazy pairs": lambda nodes, body: foreach((n, 1) for n in nodes).dopar(lambda n, _: body(n)),
     "tasks": lambda nodes, body: foreach(Task(n) for n in nodes).dopar(lambda t: body(t.node)),
+    "mapped class": lambda nodes, body: foreach(map(Task, nodes)).dopar(lambda t: body(t.node)),
     "inner level": lambda nodes, body: (
         foreach(k=[0]).foreach(n=lambda k: iter(nodes[k:])).dopar(lambda n: body(n))[0]
     ),
@@ -191,13 +192,27 @@ def by_constructor(nodes):
     return (Claim(node).node for node in nodes)
 
 
+def by_mapped_constructor(nodes):
+    return map(attrgetter("node"), map(Claim, nodes))
+
+
 def by_callback(nodes):
     return itertools.filterfalse(methodcaller("prepare"), nodes)
 
 
 @pytest.mark.parametrize(
     "source",
-    [assigned, prepared, logged, by_alias, by_index, by_library, by_constructor, by_callback],
+    [
+        assigned,
+        prepared,
+        logged,
+        by_alias,
+        by_index,
+        by_library,
+        by_constructor,
+        by_mapped_constructor,
+        by_callback,
+    ],
 )
 def test_objects_that_an_iterator_changes_arrive_changed(backend, source):
     def run(way):
@@ -305,3 +320,49 @@ def test_numpys_nan_stays_itself(backend, is_blank):
     assert foreach(pd.Series(values, dtype=object)).dopar(is_blank) == expected
     assert foreach({"x": value} for value in values).dopar(lambda r: is_blank(r["x"])) == expected
     assert foreach(range(1200)).dopar(lambda n: is_blank(values[n])) == expected
+
+
+MERGES = {
+    "a sum of counters": lambda loop, key: loop.combine("+").dopar(lambda x: Counter([key(x)])),
+    "a counter": lambda loop, key: loop.combine(Counter).dopar(key),
+    "a set": lambda loop, key: loop.combine(set).dopar(key),
+    "a set of pairs": lambda loop, key: loop.combine(set).dopar(lambda x: (1, key(x))),
+    "a fold": lambda loop, key: loop.combine(lambda a, b: a | b).dopar(lambda x: {key(x)}),
+    "a tree": lambda loop, key: loop.combine(or_, associative=True).dopar(lambda x: {key(x): 1}),
+    "mapreduce": lambda loop, key: parloop.mapreduce(loop, lambda x: [(key(x), 1)], "+"),
+}
+
+
+@each(MERGES)
+def test_copies_are_not_merged_as_keys(backend, run):
+    centres = list(map(Node, range(3)))
+    tasks = [Task(centres[n % 3]) for n in range(300)]
+    for inputs, key in [
+        (range(300), lambda n: centres[n % 3]),
+        (tasks, lambda task: task.node),
+        ((task for task in tasks), lambda task: task.node),
+        ((Task(n) for n in map(Node, range(3)) for _ in range(9)), lambda task: task.node),
+    ]:
+        with pytest.raises(parloop.TransferError, match="Node does not define equality"):
+            run(foreach(inputs), key)
+    assert len(run(foreach(tasks), lambda task: task.node.number)) == 3
+    with parloop.register_backend("threads"):
+        assert len(run(foreach(tasks), lambda task: task.node)) == 3
+
+
+class Unit:
+    def __init__(self, name):
+        self.name = name
+
+    def __reduce__(self):
+        return self.name
+
+
+METRE = Unit("METRE")
+
+
+@each(MERGES)
+def test_keys_that_are_new_or_come_back_as_themselves(backend, run):
+    assert len(run(foreach(range(300)), Node)) == 300
+    assert len(run(foreach(range(300)), lambda n: (Node, Point)[n % 2])) == 2
+    assert len(run(foreach(range(300)), lambda n: METRE)) == 1

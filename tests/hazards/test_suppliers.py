@@ -3,8 +3,10 @@
 from collections import defaultdict
 from functools import cache
 from itertools import chain, cycle, islice
+from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 from tqdm import tqdm
@@ -234,6 +236,88 @@ def by_another_generator(arrays):
     return (array for _ in [0] for array in inner)
 
 
-@pytest.mark.parametrize("source", [scaled, cleared, by_another_generator])
+def partitioned(arrays):
+    for array in arrays:
+        yield array
+        array.partition(0)
+
+
+def as_named_output(arrays):
+    for array in arrays:
+        yield array
+        _ = array.round(-1, out=array)
+
+
+def as_last_argument(arrays):
+    for array in arrays:
+        yield array
+        _ = np.sqrt(array, array)
+
+
+def by_a_mapped_method(arrays):
+    for array in arrays:
+        yield array
+        _ = list(map(np.ndarray.sort, [array]))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        scaled,
+        cleared,
+        by_another_generator,
+        partitioned,
+        as_named_output,
+        as_last_argument,
+        by_a_mapped_method,
+    ],
+)
 def test_items_of_a_list_that_change_after_they_were_yielded(backend, source):
-    assert foreach(source([np.ones(1) for _ in range(300)])).dopar(np.sum) == [1] * 300
+    arrays = [np.array([4.0, 1.0]) for _ in range(300)]
+    assert foreach(source(arrays)).dopar(list) == [[4, 1]] * 300
+
+
+def test_a_method_with_the_name_of_a_built_in_function_is_no_read(backend):
+    def marked(elements):
+        for element in elements:
+            yield element if element.set("seen", "yes") is None else None
+
+    elements = [ElementTree.Element("a") for _ in range(300)]
+    assert foreach(marked(elements)).dopar(lambda element: element.get("seen")) == ["yes"] * 300
+
+
+def test_a_frame_that_an_iterator_changes_in_place_arrives_changed(backend):
+    frames = [pd.DataFrame({"x": [1]}) for _ in range(40)]
+    replaced = (frame for frame in frames if frame.replace(1, 2, inplace=True) is not False)
+    assert foreach(replaced).dopar(lambda frame: frame["x"].sum()) == [2] * 40
+
+
+class Tuned(Ridge):
+    pass
+
+
+def is_good(model):
+    return model.fit([[0], [1]], [0, 1]).score([[0], [1]], [0, 1]) > 0
+
+
+FILTERS_THAT_CHANGE = {
+    "a model": (Ridge, is_good, lambda x: hasattr(x, "coef_")),
+    "an inherited method": (Tuned, is_good, lambda x: hasattr(x, "coef_")),
+    "a model in a record": (
+        lambda: {"model": Ridge()},
+        lambda x: is_good(x["model"]),
+        lambda x: hasattr(x["model"], "coef_"),
+    ),
+    "an output": (lambda: np.zeros(1), lambda x: np.add(x, 1, out=x).all(), np.all),
+}
+
+
+@pytest.mark.parametrize(
+    ("make", "is_kept", "is_changed"), FILTERS_THAT_CHANGE.values(), ids=FILTERS_THAT_CHANGE
+)
+def test_what_a_library_changes_for_a_filter_arrives(backend, make, is_kept, is_changed):
+    def loop():
+        return foreach(x=[make() for _ in range(40)]).when(is_kept)
+
+    assert loop().dopar(is_changed) == [True] * 40
+    assert list(loop().stream(is_changed)) == [True] * 40
