@@ -20,6 +20,7 @@ from parloop.engine.residents import classes_in_reach, residents_of
 from parloop.engine.rows import Copiers, Marks, walk
 from parloop.engine.snapshots import Copier
 from parloop.engine.suppliers import Suppliers
+from parloop.engine.watch import watched
 from parloop.transport.capture import Capture
 
 # Reading is timed in small steps. That bounds its bytes too, as nothing can be copied much faster.
@@ -82,6 +83,12 @@ class Feed:
         if self._rows is None:
             self._rows = walk(self._plan.levels, self.marks, self._copiers())
         return self._rows
+
+    @cached_property
+    def _watched_rows(self) -> Any:
+        if self._vet is None or self.suppliers is None:
+            return self.rows
+        return watched(self.rows, self._capture, self.suppliers, self.captured_inputs)
 
     def prepare_to_fork(self, is_streamed: bool) -> None:
         """Do what lets workers inherit more of the inputs."""
@@ -160,7 +167,7 @@ class Feed:
         rows: list[Any] = []
         deadline = perf_counter() + _READ_SECONDS
         try:
-            source = self.rows
+            source = self._watched_rows
             have, step = 0, 1
             while have < size and (is_exact or perf_counter() < deadline or not have):
                 rows += islice(source, step)

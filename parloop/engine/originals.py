@@ -44,7 +44,7 @@ class Originals:
     def inherited(self, tables: list[Any]) -> dict[int, Any]:
         """By address, all that a forked worker can take from its own memory."""
         lists = [t for t in tables if type(t) in (list, tuple) and t and type(t[0]) not in ATOMS]
-        intact = [] if lists and self._suppliers.may_change_inputs else lists
+        intact = list(filter(self._suppliers.leaves_alone, lists))
         return (self._items if self._claimed else {}) | _items_of(intact) | self._residents
 
     def is_new(self, function: FunctionType) -> bool:
@@ -54,7 +54,8 @@ class Originals:
     @cached_property
     def lists(self) -> list[Any]:
         found = {id(value): value for value in self._suppliers.sample if _is_slow_to_copy(value)}
-        lists = found.values() if found and self._suppliers.only_reads() else ()
+        is_read = found and self._suppliers.only_reads
+        lists = filter(self._suppliers.leaves_alone, found.values()) if is_read else ()
         return [items[:] for items in lists if not needs_care(items, into_libraries=True)]
 
     @cached_property

@@ -4,6 +4,7 @@ It runs in the caller, while workers hold the body's variables as they were when
 """
 
 import gc
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
@@ -15,6 +16,7 @@ from parloop.core.errors import CaptureError
 from parloop.core.values import ATOMS, library_of
 from parloop.engine.plan import Level
 from parloop.transport.bytecode import CONSTRUCTORS, mentions
+from parloop.transport.calls import called_as, called_functions
 from parloop.transport.capture import Capture
 from parloop.transport.contents import OPAQUE_LIBRARIES, contents_of, sampled_contents
 from parloop.transport.effects import effects
@@ -25,6 +27,7 @@ from parloop.transport.scopes import attribute
 from parloop.transport.writes import Writes
 
 _ITERATION: Final = ("__iter__", "__next__", "__getitem__")
+_LOOK_UPS: Final = ("__getattr__", "__missing__", "__len__", "__bool__", "__contains__")
 _MOST_PARTS: Final = 64
 _KNOWN_TO_PURITY: Final = OPAQUE_LIBRARIES | {"builtins", "collections"}
 _ONLY_HAND_ITEMS_ON: Final = ("builtins", "itertools", "operator", "tqdm")
@@ -36,6 +39,7 @@ class Suppliers:
         self._held: dict[int, Any] = {}  # the iterables, and what they take their items from
         self._body_capture = body_capture
         self._sources = sources = [source for level in levels for source in level.sources]
+        self._is_given_items = bool(self._code) or any(source.compute for source in sources)
         self._makes_items = not all(source.is_stable for source in sources)
         for source in sources:
             if source.compute:
@@ -50,34 +54,39 @@ class Suppliers:
 
     @cached_property
     def may_change_inputs(self) -> bool:
-        """Those that it is given, as a filter is."""
-        if any(may_change_arguments(function.__code__) for function in self._functions):
+        """Those that it is given, as a filter is. `engine.watch` refuses what this overlooks."""
+        if any(may_change_arguments(function.__code__) for function in self.functions):
             return True
-        collections = [items for source in self._sources for items in source.collections()]
-        parts = (part for items in collections for part in sampled_contents(items))
-        return self._calls_librarys_method_of(
-            cls for cls in set(map(type, parts)) if library_of(cls) not in _KNOWN_TO_PURITY
-        )
+        collections = (items for source in self._sources for items in source.collections())
+        return any(self._may_change_themselves(items) for items in collections)
 
     def may_change_instances(self, classes: Iterable[type]) -> bool:
         """As `world.time += 1` does before `yield world`, or any method of a library's class."""
         if not self._makes_items:
             return self.may_change_inputs
-        known = set(map(_name_of, self._functions))
+        known = set(map(called_as, self.functions))
         return (
             self._has_unread_code()
-            or any(may_change_attributes(own.__code__, known) for own in self._functions)
+            or any(may_change_attributes(own.__code__, known) for own in self.functions)
             or self._calls_librarys_method_of(classes)
         )
 
+    @cached_property
     def only_reads(self) -> bool:
-        known = set(map(_name_of, self._functions))
-        are_pure = all(only_reads(function.__code__, known) for function in self._functions)
+        known = set(map(called_as, self.functions))
         return (
-            are_pure
+            all(only_reads(function.__code__, known) for function in self.functions)
+            and all(capture.functions for capture in self._captures)  # `list.pop` has no code
             and not self._has_unread_code()
             and all(map(_is_understood, self._held.values()))
         )
+
+    def leaves_alone(self, items: Any) -> bool:
+        """Beyond doubt, so that these need no copies."""
+        if self.only_reads:
+            return not self._may_change_themselves(items)
+        is_in_reach = any(id(value) in self.capture.met for value in (items, items[0]))
+        return not (self._is_given_items or is_in_reach or self._has_unread_code())
 
     @cached_property
     def sample(self) -> list[Any]:
@@ -90,24 +99,26 @@ class Suppliers:
 
     def refuse_changes_read_by(self, body: Any) -> None:
         """What the body writes to as well, such as a helper's cache, is its own affair."""
-        writes = [Writes(code, Capture([("self", code)])) for code in self._code]
+        writes = map(Writes, self._code, self._captures)
         if not (changed := {spot: label for own in writes for spot, label in own.spots.items()}):
             return
         by_body = Writes(body, self._body_capture)
         for spot in by_body.spots_read():
             if spot in changed and spot not in by_body.spots:
-                raise CaptureError(
-                    f"The body reads `{changed[spot]}`, which is changed by the code that makes or "
-                    "filters the inputs. Workers would see it as it is now, before the loop. Make "
-                    "the value that the body needs a part of each input, or if the change is to "
-                    "come first, put the inputs into a list."
-                )
+                raise CaptureError(stale_variable(changed[spot]))
+
+    def _may_change_themselves(self, items: Any) -> bool:
+        """As a defaultdict or an iterator does when it is read, or a model when it is called."""
+        classes = set(map(type, sampled_contents(items)))
+        foreign = (cls for cls in classes if library_of(cls) not in _KNOWN_TO_PURITY)
+        is_restless = any(issubclass(cls, defaultdict | Iterator) for cls in classes)
+        return bool(self._code) and (is_restless or self._calls_librarys_method_of(foreign))
 
     def _calls_librarys_method_of(self, classes: Iterable[type]) -> bool:
         """One that a library has written, and that may do anything, as a model's `fit`."""
         bases = {base for cls in classes for base in cls.__mro__[:-1] if not is_users_class(base)}
         methods = {name for base in bases for name in vars(base)}
-        calls = (call for own in self._functions for call in effects(own.__code__).calls)
+        calls = (call for own in self.functions for call in effects(own.__code__).calls)
         return bool(methods) and any(call.name in methods for call in calls)
 
     def _has_unread_code(self) -> bool:
@@ -139,27 +150,23 @@ class Suppliers:
 
     @cached_property
     def _names(self) -> set[str]:
-        return {name for own in self._functions for name in mentions(own.__code__).names}
+        return {name for own in self.functions for name in mentions(own.__code__).names}
 
     @cached_property
-    def _functions(self) -> list[FunctionType]:
-        """Those that it could call. Of a class, the search has all methods."""
-        names = {"", "__call__", *_ITERATION}
-        called: list[FunctionType] = []
-        while new := [
-            own
-            for way, own in self.capture.functions
-            if own not in called and (names.issuperset(way.through) or _name_of(own) in names)
-        ]:
-            called += new
-            names.update(*(mentions(function.__code__).names for function in new))
-        return called
+    def functions(self) -> list[FunctionType]:
+        return called_functions(self.capture, (*_ITERATION, *_LOOK_UPS))
+
+    @cached_property
+    def _captures(self) -> list[Capture]:
+        return [Capture([("self", code)]) for code in self._code]
 
 
-def _name_of(function: FunctionType) -> str:
-    """That by which it is called."""
-    *owners, name = function.__qualname__.split(".")
-    return owners[-1] if owners and name in CONSTRUCTORS else function.__name__
+def stale_variable(name: str) -> str:
+    return (
+        f"The body reads `{name}`, which is changed by the code that makes or filters the inputs. "
+        "Workers would see it as it was before the loop. Make the value that the body needs a "
+        "part of each input, or if the change is to come first, put the inputs into a list."
+    )
 
 
 def _is_unknown_callback(value: Any) -> bool:

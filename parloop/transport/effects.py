@@ -52,6 +52,8 @@ class Effects:
         self.stores: list[Path] = []  # ends with the item or attribute; no steps: the variable
         self.updates: list[Path] = []  # the left sides of += and its like
         self.reads: set[Path] = set()  # whose item, attribute or presence is looked up
+        # Those that are read and not called, each with its owner, unless a call has given that.
+        self.attributes: set[tuple[Path | None, str]] = set()
         self.tests: set[Path] = set()  # the right sides of `in`
         self.calls: list[Call] = []
         self.discarded: set[int] = set()  # the ids of calls whose value is dropped
@@ -124,6 +126,8 @@ class _Interpreter:
         elif name == "LOAD_ATTR":
             if isinstance(owner := self.pop(1)[0], Attribute):
                 found.under_attributes.add(value)
+            if not change and not isinstance(owner, Call):
+                found.attributes.add((owner if isinstance(owner, Path) else None, value))
             self.stack += [*[_NULL] * change, self.read(owner, value) or Attribute(value)]
         elif name == "BINARY_SLICE" or (name, step.argrepr) == ("BINARY_OP", ITEM):
             owner = self.pop(1 - change)[0]

@@ -24,7 +24,8 @@ _FUNCTIONS_THAT_READ: Final = frozenset({*dir(builtins), *dir(math)}).difference
 )
 # Those of a module count as methods. `element.set(...)` has nothing to do with the built-in.
 _METHODS_THAT_READ: Final = frozenset({*dir(math), *dir(str), *dir(frozenset)}).union(
-    "get items keys values abs all any max min round sum".split()
+    "get items keys values abs all any max min round sum mean median std var norm isna notna "
+    "nunique astype reshape tolist".split()
 )
 
 
@@ -32,7 +33,8 @@ def may_change_arguments(code: CodeType) -> bool:
     """Or what it finds by iterating. It may fill its own lists and sets, and change its globals."""
     found = effects(code)
     is_direct = any(not p.is_global and p.name not in code.co_freevars for p in _changed(code))
-    return is_direct or found.stores_elsewhere or _has_side_effects(found)
+    is_handed_over = any(call.name in CHANGES_ARGUMENT for call in found.calls)
+    return is_direct or is_handed_over or found.stores_elsewhere or _has_side_effects(found)
 
 
 def may_change_attributes(code: CodeType, known: Set[str]) -> bool:
@@ -50,10 +52,16 @@ def may_change_attributes(code: CodeType, known: Set[str]) -> bool:
 def only_reads(code: CodeType, known: Set[str]) -> bool:
     """Beyond doubt. Functions with ``known`` names are judged on their own."""
     found = effects(code)
-    if _changed(code) or found.stores_elsewhere or found.updates_elsewhere:
+    if assigns_or_fills(code):
         return False
     hands_one_on = mentions(code).names & (_CHANGES | CHANGES_ARRAY | CHANGES_ARGUMENT)  # to `map`
     return not (hands_one_on or _doubtful_calls(found, known) or _has_side_effects(found))
+
+
+def assigns_or_fills(code: CodeType) -> bool:
+    """Perhaps only objects of its own, which cannot be told from a loop variable's."""
+    found = effects(code)
+    return bool(_changed(code)) or found.stores_elsewhere or found.updates_elsewhere
 
 
 def _doubtful_calls(found: Effects, known: Set[str]) -> list[Call]:

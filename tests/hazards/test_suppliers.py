@@ -1,8 +1,13 @@
 """Iterators, filters and inner levels' functions run in the caller, ahead of the body."""
 
+import heapq
+import math
+import os
 from collections import defaultdict
-from functools import cache
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
 from itertools import chain, cycle, islice
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -296,6 +301,12 @@ class Tuned(Ridge):
     pass
 
 
+class Lazy:
+    @cached_property
+    def pid(self):
+        return os.getpid()
+
+
 def is_good(model):
     return model.fit([[0], [1]], [0, 1]).score([[0], [1]], [0, 1]) > 0
 
@@ -308,6 +319,17 @@ FILTERS_THAT_CHANGE = {
         lambda x: is_good(x["model"]),
         lambda x: hasattr(x["model"], "coef_"),
     ),
+    "a heap": (lambda: [1, 2], lambda x: heapq.heappop(x), lambda x: x == [2]),
+    "an iterator": (lambda: iter([1, 2]), lambda x: any(x), lambda x: list(x) == [2]),
+    "a defaultdict": (lambda: defaultdict(int), lambda x: not x["n"], bool),
+    "a compiled filter": (lambda: [1, 2], list.pop, lambda x: x == [1]),
+    "a loop variable": (lambda: [[]], lambda x: [v.append(1) for v in x], lambda x: x == [[1]]),
+    "a cached property": (Lazy, lambda x: x.pid, lambda x: "pid" in vars(x)),
+    "a draw": (
+        lambda: np.random.default_rng(0),
+        lambda x: x.random(),
+        lambda x: x.random() == np.random.default_rng(0).random(2)[1],
+    ),
     "an output": (lambda: np.zeros(1), lambda x: np.add(x, 1, out=x).all(), np.all),
 }
 
@@ -315,9 +337,115 @@ FILTERS_THAT_CHANGE = {
 @pytest.mark.parametrize(
     ("make", "is_kept", "is_changed"), FILTERS_THAT_CHANGE.values(), ids=FILTERS_THAT_CHANGE
 )
-def test_what_a_library_changes_for_a_filter_arrives(backend, make, is_kept, is_changed):
+def test_what_a_filter_changes_unseen_arrives(backend, make, is_kept, is_changed):
     def loop():
-        return foreach(x=[make() for _ in range(40)]).when(is_kept)
+        return foreach([make() for _ in range(40)]).when(is_kept)
 
     assert loop().dopar(is_changed) == [True] * 40
     assert list(loop().stream(is_changed)) == [True] * 40
+
+
+def test_a_list_that_the_iterator_beside_it_changes(backend):
+    records = [{} for _ in range(50)]
+
+    def numbers():
+        for number in range(50):
+            records[number]["seen"] = True
+            yield number
+
+    assert foreach(numbers(), records).dopar(lambda _, record: len(record)) == [1] * 50
+
+
+@dataclass
+class Agent:
+    x: int = 0
+
+    def move(self):
+        self.x += 1
+
+
+class World:
+    def __init__(self):
+        self.agents, self.rows, self.fields = [Agent(), Agent()], [[0]], [np.zeros(999)]
+
+    def __iter__(self):
+        for step in range(5):
+            for agent in self.agents:
+                agent.move()
+            for row, field in zip(self.rows, self.fields):
+                row[0] += 1
+                field += 1
+            yield step
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        lambda world: sum(agent.x for agent in world.agents),
+        lambda world: [row[0] for row in world.rows],
+        lambda world: [field.sum() for field in world.fields],
+    ],
+)
+def test_changes_that_name_no_variable_are_refused(backend, measure):
+    world = World()
+    with pytest.raises(CaptureError, match="reads `world`"):
+        foreach(world).dopar(lambda _: measure(world))
+
+
+def test_a_change_that_comes_late_or_is_read_through_a_library(backend):
+    agent = Agent()
+
+    def steps():
+        for step in range(20_000):
+            agent.x = step // 5_000
+            yield step
+
+    with pytest.raises(CaptureError, match="reads `agent`"):
+        foreach(steps()).dopar(lambda _: asdict(agent))
+
+
+def test_a_captured_input_that_a_filter_changes_is_never_stale(backend):
+    heaps = [[1, 2] for _ in range(50)]
+    loop = foreach(heaps).when(lambda heap: heapq.heappop(heap))
+    assert list(loop.stream(lambda heap: len(heap) + len(heaps))) == [51] * 50
+    tables = [[[]] for _ in range(50)]
+    loop = foreach(tables).when(lambda table: [row.append(1) for row in table])
+    with pytest.raises(CaptureError, match="reads `tables`"):
+        list(loop.stream(lambda table: len(table[0]) + len(tables)))
+
+
+class Reader:
+    """Its own bookkeeping has the names of things that `process` reads elsewhere."""
+
+    def __init__(self):
+        self.name = self.path = ""
+        self.count, self.number, self.items, self.scale = 0, 0, [], 2
+
+    def __iter__(self):
+        for self.number in range(50):
+            self.name = self.path = str(self.number)
+            self.count += 1
+            self.items.append(self.number)
+            yield Job(self.number)
+
+    def process(self, job):
+        nothing = os.path.join("a").count("b") + len({}.items()) + len(Path().name)
+        return job.number * self.scale + nothing
+
+
+def test_an_iterators_own_bookkeeping_is_allowed(backend):
+    reader = Reader()
+    assert foreach(reader).dopar(reader.process) == list(range(0, 100, 2))
+
+
+@pytest.mark.filterwarnings("ignore:The body changes")
+def test_a_table_that_a_helper_of_both_sides_fills_is_allowed(backend):
+    memo = [[0] * 20 for _ in range(20)]
+
+    def choose(n, k):
+        row = memo[n]
+        row[k] = row[k] or (1 if k in (0, n) else choose(n - 1, k) + choose(n - 1, k - 1))
+        return row[k]
+
+    sizes = (n for n in range(4, 20) if choose(n, 2))
+    assert foreach(sizes).dopar(lambda n: choose(n, 3)) == [math.comb(n, 3) for n in range(4, 20)]
