@@ -9,7 +9,7 @@ from typing import Any, Final
 from parloop.core.binding import Binding, signature_of
 from parloop.core.errors import CaptureError
 from parloop.core.regroup import Associative, Rule
-from parloop.core.values import ATOMS, SENTINELS, is_instance
+from parloop.core.values import ATOMS, SENTINELS
 from parloop.engine.input_generators import recurring_in
 from parloop.engine.plan import Plan
 from parloop.engine.sources import Source
@@ -18,6 +18,7 @@ from parloop.transport.capture import MOST_GENERATORS, Capture
 from parloop.transport.contents import parts_of, samples_of
 from parloop.transport.generators import global_generator_module
 from parloop.transport.input_code import Inputs
+from parloop.transport.lost_work import may_return_nothing
 from parloop.transport.writes import Writes
 
 _SAMPLES: Final = 32
@@ -94,19 +95,19 @@ def _formulas(sources: list[Source]) -> Iterator[str]:
 
 def first_inputs(plan: Plan, body: Any, binding: Binding) -> dict[str, Any]:
     """By parameter, an input that the caller holds on to and so could expect to see changed."""
-    sources = [source.values for level in plan.levels for source in level.sources]
-    if ATOMS.issuperset(map(type, sources)):
+    sources = [source for level in plan.levels for source in level.sources]
+    if ATOMS.issuperset(type(source.values) for source in sources) or not may_return_nothing(body):
         return {}
-    held = {
-        number: values[0]
-        for number, values in enumerate(sources)
-        if (type(values) in (list, tuple) or is_instance(values, "numpy", "ndarray"))
-        and len(values)
-        and type(values[0]) not in ATOMS
-    }
-    signature = signature_of(body) if held and binding.unpack is None else None
-    taken = [*zip(signature.positional, binding.positional), *binding.keywords] if signature else ()
-    return {name: held[number] for name, number in taken if number in held}
+    row = [next(iter(source.first_items(1)), None) for source in sources]
+    if ATOMS.issuperset(map(type, row)) or not (signature := signature_of(body)):
+        return {}
+    if binding.unpack is not None and type(row[binding.positional[binding.unpack]]) is not tuple:
+        return {}  # unpacking it might use it up
+    extras = [None] * len(plan.setup)
+    given = binding.adapt(
+        lambda *args, **named: dict(zip(signature.positional, args), **named), extras
+    )
+    return {name: value for name, value in given(*row).items() if type(value) not in ATOMS}
 
 
 def generators_in_use(capture: Capture, is_threaded: bool) -> list[Any]:

@@ -17,6 +17,7 @@ from parloop.engine.tables import SeriesValues, Stretches, Table, Zipped, groups
 from parloop.engine.unwrapping import repeated_by, table_behind
 from parloop.transport.capture import Capture
 from parloop.transport.contents import ITEMS_PER_CONTAINER
+from parloop.transport.lost_work import LostWork
 from parloop.transport.writes import Writes
 
 _SLICEABLE: Final = frozenset({range, list, tuple, str, bytes})
@@ -95,7 +96,7 @@ class Source:
         """If reading them has no effects, and copies no groups of rows."""
         values = table_behind(self.values) if isinstance(self.values, Iterator) else self.values
         if isinstance(values, Table):
-            return () if type(values) is Stretches else values[:count]
+            return () if type(values) is Stretches and is_frame(values.data) else values[:count]
         is_harmless = _is_stable(values) or is_instance(values, "pandas", "Series")
         return islice(values, count) if is_harmless else ()
 
@@ -103,7 +104,7 @@ class Source:
     def _computes_unsafe_items(self) -> bool:
         """Whether the function's next call may change them, or they may hold a generator."""
         capture = Capture([("self", self.compute)])
-        writes = Writes(self.compute, capture).found
+        writes = Writes(self.compute, capture).found + LostWork(self.compute, capture, {}).found
         return bool(capture.generators) or any(
             kind != "cache" or not isinstance(target, dict) for _, target, kind in writes
         )

@@ -49,7 +49,7 @@ class State:
         binding = bind(body, plan.names, tuple(plan.setup))
         workers_rule = rule_for_workers(plan)
         self.capture = capture_of(plan, body, workers_rule)
-        self.checks = Checks()
+        self.checks = Checks(collects_failures=plan.errors != "stop")
         vet = None if backend.shares_memory else self.checks.check_input
         self.feed = Feed(plan, self.capture, backend != "sequential", is_streamed, vet)
         is_threaded = backend.shares_memory and backend != "sequential"

@@ -15,6 +15,17 @@ ITEM: Final = "[]"
 HELD_ITEM: Final = "[]="  # an item by way of a local variable, which for an array may be a copy
 
 
+class KnownItem(str):
+    """An ITEM whose key or position is known."""
+
+    key: Any
+
+    def __new__(cls, key: Any) -> KnownItem:
+        step = super().__new__(cls, ITEM)
+        step.key = key
+        return step
+
+
 class Path(NamedTuple):
     """A way to an object: ``totals[key].items`` is the name with the steps (ITEM, "items")."""
 
@@ -75,19 +86,23 @@ _JUMPS: Final = frozenset(dis.hasjump)
 
 @lru_cache(maxsize=4096)
 def effects(code: CodeType) -> Effects:
-    count = code.co_argcount + code.co_kwonlyargcount
-    outer = (*code.co_varnames[:count], *code.co_freevars)
-    found = Effects()
-    _Interpreter(found, {name: Path(False, name) for name in outer}, found.returns).run(code)
-    return found
+    return Interpreter.effects_of(code)
 
 
-class _Interpreter:
+class Interpreter:
     def __init__(self, found: Effects, variables: dict[str, Any], returns: list[Any]) -> None:
         self.found = found
         self.variables = variables
         self.returns = returns
         self.stack: list[Any] = []
+
+    @classmethod
+    def effects_of(cls, code: CodeType) -> Effects:
+        count = code.co_argcount + code.co_kwonlyargcount
+        outer = (*code.co_varnames[:count], *code.co_freevars)
+        found = Effects()
+        cls(found, {name: Path(False, name) for name in outer}, found.returns).run(code)
+        return found
 
     def run(self, code: CodeType) -> None:
         at_jumps: dict[int, list[Any]] = {}
@@ -103,7 +118,7 @@ class _Interpreter:
             flows_on = step.opname not in _ENDS_FLOW
         for inner in inner_code(code):
             variables = {name: self.variables.get(name) for name in inner.co_freevars}
-            _Interpreter(self.found, variables, []).run(inner)
+            type(self)(self.found, variables, []).run(inner)
 
     def pop(self, count: int) -> list[Any]:
         """Exception handlers start with an unknown stack, so it may run dry."""
@@ -184,11 +199,14 @@ class _Interpreter:
             if name in code.co_freevars:
                 if self.variables.get(name) == Path(False, name):
                     self.found.stores.append(Path(False, name))
-            elif isinstance(value, Path):
-                steps = tuple(HELD_ITEM if step == ITEM else step for step in value.steps)
-                self.variables[name] = value._replace(steps=steps)
             else:
-                self.variables[name] = value if isinstance(value, Call | Attribute) else None
+                self.variables[name] = self.held(value)
+
+    def held(self, value: Any) -> Any:
+        """What is known of a value once it is in a local variable."""
+        if isinstance(value, Path):
+            return value._replace(steps=tuple(HELD_ITEM if s == ITEM else s for s in value.steps))
+        return value if isinstance(value, Call | Attribute) else None
 
     def read(self, owner: Any, step: str) -> Path | None:
         if not isinstance(owner, Path):

@@ -11,7 +11,6 @@ from parloop.core.values import is_frame, is_instance
 from parloop.transport.definitions import is_mirrored
 from parloop.transport.effects import Call, Constant, Path, effects
 from parloop.transport.modules import is_users_module
-from parloop.transport.shared import mapping_under
 
 CHANGES_CONTAINER: Final = frozenset(
     "append appendleft extend extendleft insert add update subtract clear remove discard sort "
@@ -24,30 +23,6 @@ CHANGES_ARGUMENT: Final = frozenset(
     "shuffle heappush heappush_max heappop heappop_max insort copyto fill_diagonal putmask "
     "setattr setitem readinto recv_into".split()
 )
-
-
-def changed_input(body: Any, samples: dict[str, Any]) -> str | None:
-    """A parameter that the body writes to, if it calls nothing for the sake of a side effect."""
-    if type(body) is not FunctionType:
-        return None
-    found = effects(body.__code__)
-    for name, sample in samples.items():
-        path = Path(False, name)
-        is_mapped = is_instance(sample, "numpy", "ndarray") and mapping_under(sample)
-        if is_mapped or not (is_container(sample) or is_users_object(sample)):
-            continue
-        calls = [call for call in found.calls if call.target and call.target[:2] == path[:2]]
-        changing = [call for call in calls if is_changed_by(sample, call.name)]
-        is_written = changing or any(store[:2] == path[:2] for store in found.stores)
-        is_written = is_written or (path in found.updates and is_container(sample))
-        is_used = len(changing) < len(calls) or any(
-            id(call) in found.discarded or call in found.returns
-            for call in found.calls
-            if call not in changing
-        )
-        if is_written and not is_used:
-            return name
-    return None
 
 
 def changes_first(function: Any) -> bool:

@@ -18,7 +18,7 @@ from parloop.transport.mutators import (
 )
 
 _CHANGES: Final = CHANGES_CONTAINER | TAKES_FROM_CONTAINER | {"setdefault"}
-_REPORTS: Final = frozenset("print debug info warning warn error".split())
+REPORTS: Final = frozenset("print debug info warning warn error".split())
 _FUNCTIONS_THAT_READ: Final = frozenset({*dir(builtins), *dir(math)}).difference(
     "setattr delattr next exec eval".split()
 )
@@ -34,7 +34,7 @@ def may_change_arguments(code: CodeType) -> bool:
     found = effects(code)
     is_direct = any(not p.is_global and p.name not in code.co_freevars for p in _changed(code))
     is_handed_over = any(call.name in CHANGES_ARGUMENT for call in found.calls)
-    return is_direct or is_handed_over or found.stores_elsewhere or _has_side_effects(found)
+    return is_direct or is_handed_over or found.stores_elsewhere or has_side_effects(found)
 
 
 def may_change_attributes(code: CodeType, known: Set[str]) -> bool:
@@ -46,7 +46,7 @@ def may_change_attributes(code: CodeType, known: Set[str]) -> bool:
         if call.name in found.under_attributes or _has_attribute(given):
             return True
     owners = [call.target.owner for call in calls if call.target]
-    return _has_attribute([*_changed(code), *owners]) or _has_side_effects(found)
+    return _has_attribute([*_changed(code), *owners]) or has_side_effects(found)
 
 
 def only_reads(code: CodeType, known: Set[str]) -> bool:
@@ -55,7 +55,7 @@ def only_reads(code: CodeType, known: Set[str]) -> bool:
     if assigns_or_fills(code):
         return False
     hands_one_on = mentions(code).names & (_CHANGES | CHANGES_ARRAY | CHANGES_ARGUMENT)  # to `map`
-    return not (hands_one_on or _doubtful_calls(found, known) or _has_side_effects(found))
+    return not (hands_one_on or _doubtful_calls(found, known) or has_side_effects(found))
 
 
 def assigns_or_fills(code: CodeType) -> bool:
@@ -65,10 +65,14 @@ def assigns_or_fills(code: CodeType) -> bool:
 
 
 def _doubtful_calls(found: Effects, known: Set[str]) -> list[Call]:
-    return [c for c in found.calls if not (c.name in known or c.name in _REPORTS or _reads(c))]
+    return [
+        c
+        for c in found.calls
+        if not (c.name in known or c.name in REPORTS or reads_its_arguments(c))
+    ]
 
 
-def _reads(call: Call) -> bool:
+def reads_its_arguments(call: Call) -> bool:
     is_function = call.target is not None and not call.target.steps
     return call.name in (_FUNCTIONS_THAT_READ if is_function else _METHODS_THAT_READ)
 
@@ -93,9 +97,9 @@ def _changed(code: CodeType) -> list[Path]:
     return [*(path for path in found.stores if path.owner != new), *found.updates, *owners]
 
 
-def _has_side_effects(found: Effects) -> bool:
+def has_side_effects(found: Effects) -> bool:
     """A call whose value is dropped is there for some."""
     if any(outputs_of(call) or is_in_place(call) for call in found.calls):
         return True
     dropped = {call.name for call in found.calls if id(call) in found.discarded}
-    return not (dropped <= _CHANGES | _REPORTS and found.under_attributes.isdisjoint(_CHANGES))
+    return not (dropped <= _CHANGES | REPORTS and found.under_attributes.isdisjoint(_CHANGES))

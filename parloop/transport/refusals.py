@@ -5,15 +5,16 @@ from typing import Any, NoReturn
 from parloop.core.errors import CaptureError, warn
 from parloop.transport.capture import Capture, Reach
 from parloop.transport.idle_constructors import WithoutIdleConstructors
-from parloop.transport.mutators import changed_input
-from parloop.transport.scopes import given_by
+from parloop.transport.lost_work import LostWork
+from parloop.transport.scopes import Found, given_by
 from parloop.transport.writes import Writes
 
 
 class Checks:
     """Those of one loop whose workers have their own memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, collects_failures: bool) -> None:
+        self._collects_failures = collects_failures  # so raising is an effect, as in a validation
         self.lost_write: CaptureError | None = None  # it applies if all results are None
         self._named: set[str] = set()  # in a warning
 
@@ -22,12 +23,8 @@ class Checks:
     ) -> None:
         """``samples`` has an input for some of the parameters."""
         self._check(capture, writes)
-        is_idle = samples and writes.returns_nothing and not writes.found
-        if is_idle and (name := changed_input(body, samples)):
-            raise CaptureError(
-                f"The body changes its input `{name}` and returns nothing. A worker changes only "
-                f"its own copy, so the work would be lost. End the body with `return {name}`."
-            )
+        if writes.returns_nothing or samples:
+            self._check_work(body, capture, samples)
 
     def check_setup(self, body: Any, setup: dict[str, Any]) -> None:
         """With `.setup(out=lambda: out)`, the body's parameter is as good as captured."""
@@ -49,15 +46,30 @@ class Checks:
         )
         if lost and writes.returns_nothing:
             raise lost
-        if new := [write.label for write in writes.found if write.label not in self._named]:
+        if self._warn_of([write.label for write in writes.found]):
             self.lost_write = self.lost_write or lost
+
+    def _check_work(self, body: Any, capture: Capture, samples: dict[str, Any]) -> None:
+        """A body may well change its copy of an input in order to save or print it."""
+        work = LostWork(body, capture, {name: Found(name, samples[name]) for name in samples})
+        labels = [label for label, _, kind in work.found if kind != "cache"]
+        if not labels or not work.returns_nothing or work.has_other_effects:
+            return
+        variable = labels[0].partition(".")[0]
+        if not (work.reports or self._collects_failures):
+            raise _lost_input(variable) if variable in samples else _lost_write(labels[0])
+        self._warn_of(labels)
+
+    def _warn_of(self, labels: list[str]) -> bool:
+        """Whether any was new."""
+        if new := [label for label in dict.fromkeys(labels) if label not in self._named]:
             self._named.update(new)
-            labels = ", ".join(f"`{label}`" for label in dict.fromkeys(new))
             warn(
-                f"The body changes {labels}. Each worker changes its own copy, and yours stays as "
-                "it is. That is fine for a cache; otherwise return the value from the body, or "
-                "use parloop.shared for a NumPy array."
+                f"The body changes {', '.join(f'`{label}`' for label in new)}. Each worker changes "
+                "its own copy, and yours stays as it is. That is fine for a cache; otherwise "
+                "return the value from the body, or use parloop.shared for a NumPy array."
             )
+        return bool(new)
 
 
 def _refuse_carried(writes: Writes) -> None:
@@ -75,6 +87,13 @@ def _lost_write(label: str) -> CaptureError:
         f"The body writes to `{label}`, but a worker can only change its own copy, so the work "
         "would be lost. Return the value from the body instead, or for a NumPy array write "
         f"`{label} = parloop.shared({label})` before the loop."
+    )
+
+
+def _lost_input(name: str) -> CaptureError:
+    return CaptureError(
+        f"The body changes its input `{name}` and returns nothing. A worker changes only its own "
+        f"copy, so the work would be lost. End the body with `return {name}`."
     )
 
 

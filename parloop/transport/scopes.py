@@ -9,7 +9,7 @@ from parloop.core.errors import name_in_users_code
 from parloop.core.values import DICTS, is_instance
 from parloop.transport.bytecode import mentions
 from parloop.transport.capture import defaults_of
-from parloop.transport.effects import HELD_ITEM, ITEM, Call, Path, effects
+from parloop.transport.effects import HELD_ITEM, ITEM, Call, KnownItem, Path, effects
 from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_function
 from parloop.transport.mutators import is_container, is_users_object
@@ -55,7 +55,9 @@ class Scope(NamedTuple):
             if found is None:
                 break
             label, value = found
-            if step in (ITEM, HELD_ITEM):
+            if type(step) is KnownItem and type(value) in (dict, list, tuple):
+                value = _item_at(value, step.key)
+            elif step in (ITEM, HELD_ITEM):
                 value = _sample_item(value, is_held=step == HELD_ITEM)
             elif step not in _INDEXERS or not is_container(value):
                 label, value = f"{label}.{step}", attribute(value, step)
@@ -111,6 +113,13 @@ def attribute(owner: Any, name: str) -> Any:
                 return value.__get__(*(None, owner) if isinstance(owner, type) else (owner,))
             return value
     return None
+
+
+def _item_at(container: Any, key: Any) -> Any:
+    try:
+        return container[key]
+    except LookupError, TypeError:
+        return None
 
 
 def _sample_item(container: Any, is_held: bool) -> Any:

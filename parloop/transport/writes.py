@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, MutableMapping
 from functools import Placeholder, partial
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, NamedTuple
 
 from parloop.core.errors import name_in_users_code
@@ -44,11 +44,7 @@ class Writes:
         self._traced: dict[tuple[int, ...], bool] = {}
         self._private = capture.private
         self.returns_nothing = self._trace(Found("self", body), [], {**given}, is_body=True)
-        for label, callee in capture.input_code.callees if capture.input_code else ():
-            self._trace(Found(label, callee), [], {})
-        for reach, function in capture.functions:  # also those that only a library will call
-            if not reach.through and function is not body:
-                self._trace(Found(reach.label, function), [], {})
+        self._trace_callbacks(body, capture)
 
     def buffers(self) -> list[Any]:
         """The arrays and lists among what is written to."""
@@ -60,6 +56,16 @@ class Writes:
 
     def spots_read(self) -> Iterator[Spot | None]:
         return filter(None, (spot for scope in self._scopes for spot in scope.spots_read()))
+
+    def _effects_of(self, code: CodeType) -> Effects:
+        return effects(code)
+
+    def _trace_callbacks(self, body: Any, capture: Capture) -> None:
+        for label, callee in capture.input_code.callees if capture.input_code else ():
+            self._trace(Found(label, callee), [], {})
+        for reach, function in capture.functions:  # also those that only a library will call
+            if not reach.through and function is not body:
+                self._trace(Found(reach.label, function), [], {})
 
     def _trace(
         self,
@@ -102,7 +108,7 @@ class Writes:
         if key not in self._traced and len(self._traced) < _MOST_CALLS:
             self._traced[key] = False
             self._scopes.append(scope)
-            self._traced[key] = self._trace_code(effects(code), scope, is_body)
+            self._traced[key] = self._trace_code(self._effects_of(code), scope, is_body)
         return self._traced.get(key, False)
 
     def _trace_code(self, found: Effects, scope: Scope, is_body: bool) -> bool:

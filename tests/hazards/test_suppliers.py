@@ -449,3 +449,15 @@ def test_a_table_that_a_helper_of_both_sides_fills_is_allowed(backend):
 
     sizes = (n for n in range(4, 20) if choose(n, 2))
     assert foreach(sizes).dopar(lambda n: choose(n, 3)) == [math.comb(n, 3) for n in range(4, 20)]
+
+
+def test_an_inner_level_that_refills_its_arrays_in_a_loop(backend):
+    buffers = [np.zeros(2), np.zeros(2)]
+
+    def refilled(a):
+        for buffer in buffers:
+            buffer[:] = a
+        return buffers
+
+    found = foreach(a=range(50)).foreach(b=refilled).dopar(lambda b: b[0])
+    assert found == [[a, a] for a in range(50)]
