@@ -156,7 +156,7 @@ def captured_data():
 
     def check(body):
         capture = Capture([("body", body)])
-        Checks().check_body(body, capture, Writes(body, capture), {})
+        Checks(collects_failures=False).check_body(body, capture, Writes(body, capture), {})
 
     array, table = np.ones(2**27), {n: [n] for n in range(1_000_000)}
     for title, data in ("a 1 GB array", array), ("a dict of a million lists", table):
