@@ -11,7 +11,7 @@ from parloop.transport.capture import Capture
 from parloop.transport.contents import contents_of
 from parloop.transport.effects import Call, Constant, Effects, Path, effects
 from parloop.transport.modules import is_users_function
-from parloop.transport.mutators import CHANGES_ARRAY, CHANGES_CONTAINER
+from parloop.transport.mutators import CHANGES_ARRAY, CHANGES_CONTAINER, NUMPY, NUMPYS_CHANGES
 from parloop.transport.purity import REPORTS, has_side_effects, reads_its_arguments
 from parloop.transport.scopes import Found, Scope
 from parloop.transport.shared import mapping_under
@@ -22,7 +22,6 @@ _IN_MEMORY: Final = frozenset("scipy sklearn xarray networkx matplotlib PIL xml 
 _CHANGES: Final = tuple(
     "add remove set put paste fit plot scatter update append insert clear".split()
 )
-_NUMPYS_CHANGES: Final = frozenset({"at", "put", "place", "put_along_axis"})
 _SENDS: Final = frozenset(
     "write imwrite save savefig dump store put post patch send sendall upload publish submit "
     "insert update create delete execute executemany commit request run call system sql".split()
@@ -90,7 +89,7 @@ class LostWork(Writes):
     def _note_call(self, call: Call, scope: Scope) -> bool:
         if call.target is None:
             return False
-        if call.target.name in ("np", "numpy") and call.name in _NUMPYS_CHANGES:
+        if call.target.name in NUMPY and call.name in NUMPYS_CHANGES:
             array = scope.resolve(call.arguments[0]) if call.arguments else None
             return array is not None and self._note_unless_shared(array)
         return str(call.name).startswith(_CHANGES) and self._note_librarys(call.target, scope)

@@ -23,6 +23,8 @@ CHANGES_ARGUMENT: Final = frozenset(
     "shuffle heappush heappush_max heappop heappop_max insort copyto fill_diagonal putmask "
     "setattr setitem readinto recv_into".split()
 )
+NUMPYS_CHANGES: Final = CHANGES_ARGUMENT | {"at", "put", "place", "put_along_axis"}
+NUMPY: Final = ("np", "numpy")
 
 
 def changes_first(function: Any) -> bool:
@@ -44,7 +46,7 @@ def outputs_of(call: Call) -> list[Any]:
     """The arguments that a call fills, as NumPy, SciPy and OpenCV name them."""
     named = [call.keywords[name] for name in ("out", "output", "dst") if name in call.keywords]
     function = vars(sys.modules["numpy"]).get(call.name or "") if "numpy" in sys.modules else None
-    is_ufunc = call.target and call.target.name in ("np", "numpy") and hasattr(function, "nin")
+    is_ufunc = call.target and call.target.name in NUMPY and hasattr(function, "nin")
     return [*named, *call.arguments[function.nin :]] if function and is_ufunc else named
 
 

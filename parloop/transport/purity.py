@@ -12,12 +12,15 @@ from parloop.transport.mutators import (
     CHANGES_ARGUMENT,
     CHANGES_ARRAY,
     CHANGES_CONTAINER,
+    NUMPY,
+    NUMPYS_CHANGES,
     TAKES_FROM_CONTAINER,
     is_in_place,
     outputs_of,
 )
 
 _CHANGES: Final = CHANGES_CONTAINER | TAKES_FROM_CONTAINER | {"setdefault"}
+_SPARES_A_COPY: Final = ("copy", "overwrite_input")
 REPORTS: Final = frozenset("print debug info warning warn error".split())
 _FUNCTIONS_THAT_READ: Final = frozenset({*dir(builtins), *dir(math)}).difference(
     "setattr delattr next exec eval".split()
@@ -25,7 +28,7 @@ _FUNCTIONS_THAT_READ: Final = frozenset({*dir(builtins), *dir(math)}).difference
 # Those of a module count as methods. `element.set(...)` has nothing to do with the built-in.
 _METHODS_THAT_READ: Final = frozenset({*dir(math), *dir(str), *dir(frozenset)}).union(
     "get items keys values abs all any max min round sum mean median std var norm isna notna "
-    "nunique astype reshape tolist".split()
+    "nunique astype reshape tolist argmax argmin dot nonzero".split()
 )
 
 
@@ -54,7 +57,8 @@ def only_reads(code: CodeType, known: Set[str]) -> bool:
     found = effects(code)
     if assigns_or_fills(code):
         return False
-    hands_one_on = mentions(code).names & (_CHANGES | CHANGES_ARRAY | CHANGES_ARGUMENT)  # to `map`
+    named = mentions(code).names - {call.name for call in found.calls if _is_numpys(call)}
+    hands_one_on = named & (_CHANGES | CHANGES_ARRAY | CHANGES_ARGUMENT)  # to `map`
     return not (hands_one_on or _doubtful_calls(found, known) or has_side_effects(found))
 
 
@@ -73,8 +77,16 @@ def _doubtful_calls(found: Effects, known: Set[str]) -> list[Call]:
 
 
 def reads_its_arguments(call: Call) -> bool:
+    if _is_numpys(call):
+        return call.name not in NUMPYS_CHANGES and call.keywords.keys().isdisjoint(_SPARES_A_COPY)
     is_function = call.target is not None and not call.target.steps
     return call.name in (_FUNCTIONS_THAT_READ if is_function else _METHODS_THAT_READ)
+
+
+def _is_numpys(call: Call) -> bool:
+    """`np.sort(a)` and `np.append(a, b)` change nothing, unlike the methods with their names."""
+    path = call.target
+    return path is not None and path.name in NUMPY and path.steps[:1] not in ((), ("ndarray",))
 
 
 def _has_attribute(operands: Iterable[Any]) -> bool:
@@ -93,7 +105,8 @@ def _changed(code: CodeType) -> list[Path]:
         if code.co_name in CONSTRUCTORS and code.co_argcount
         else None
     )
-    owners = [call.target.owner for call in found.calls if call.target and call.name in _CHANGES]
+    calls = [call for call in found.calls if call.name in _CHANGES and not _is_numpys(call)]
+    owners = [call.target.owner for call in calls if call.target]
     return [*(path for path in found.stores if path.owner != new), *found.updates, *owners]
 
 

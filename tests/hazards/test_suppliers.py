@@ -219,6 +219,14 @@ def test_a_fork_inherits_the_items_of_a_list_that_is_only_read(read):
     assert foreach(read(jobs)).dopar(id, backend="fork") == list(map(id, jobs))
 
 
+def test_a_fork_inherits_arrays_that_a_filter_or_an_inner_level_gives_to_numpy():
+    arrays = [np.ones(9) for _ in range(50)]
+    loop = foreach(a=arrays).when(lambda a: np.sort(a).sum())
+    assert list(loop.stream(id, backend="fork")) == list(map(id, arrays))
+    loop = foreach(a=arrays).foreach(k=lambda a: np.unique(a))
+    assert loop.dopar(lambda a: id(a), backend="fork") == [[id(a)] for a in arrays]
+
+
 def test_an_item_that_comes_again_is_not_what_the_body_left(backend):
     jobs = list(map(Job, range(50)))
     assert foreach(islice(cycle(jobs), 500)).dopar(with_log) == [[n % 50] for n in range(500)]
@@ -259,6 +267,12 @@ def as_last_argument(arrays):
         _ = np.sqrt(array, array)
 
 
+def without_a_copy(arrays):
+    for array in arrays:
+        yield array
+        _ = np.median(array, overwrite_input=True)
+
+
 def by_a_mapped_method(arrays):
     for array in arrays:
         yield array
@@ -274,6 +288,7 @@ def by_a_mapped_method(arrays):
         partitioned,
         as_named_output,
         as_last_argument,
+        without_a_copy,
         by_a_mapped_method,
     ],
 )
