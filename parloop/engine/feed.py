@@ -88,7 +88,7 @@ class Feed:
     def _watched_rows(self) -> Any:
         if self._vet is None or self.suppliers is None:
             return self.rows
-        return watched(self.rows, self._capture, self.suppliers, self.captured_inputs)
+        return watched(self.rows, self._capture, self.suppliers, self._residents)
 
     def prepare_to_fork(self, is_streamed: bool) -> None:
         """Do what lets workers inherit more of the inputs."""

@@ -10,7 +10,9 @@ from parloop.core.values import ATOMS, by_address, is_hashed_by_address
 from parloop.engine.suppliers import Suppliers
 from parloop.engine.unwrapping import needs_care
 from parloop.transport.contents import parts_of
+from parloop.transport.ledger import Ledger
 from parloop.transport.modules import is_users_class
+from parloop.transport.pickling import To, pickling_error
 
 _FEWEST: Final = 32
 _MOST: Final = 1 << 22  # for an iterator that may take only a few of them
@@ -44,7 +46,7 @@ class Originals:
     def inherited(self, tables: list[Any]) -> dict[int, Any]:
         """By address, all that a forked worker can take from its own memory."""
         lists = [t for t in tables if type(t) in (list, tuple) and t and type(t[0]) not in ATOMS]
-        intact = list(filter(self._suppliers.leaves_alone, lists))
+        intact = list(filter(self._can_be_inherited, lists))
         return (self._items if self._claimed else {}) | _items_of(intact) | self._residents
 
     def is_new(self, function: FunctionType) -> bool:
@@ -57,6 +59,13 @@ class Originals:
         is_read = found and self._suppliers.only_reads
         lists = filter(self._suppliers.leaves_alone, found.values()) if is_read else ()
         return [items[:] for items in lists if not needs_care(items, into_libraries=True)]
+
+    def _can_be_inherited(self, items: Any) -> bool:
+        """What cannot be sent has the benefit of the doubt."""
+        if self._suppliers.leaves_alone(items):
+            return True
+        is_unsendable = pickling_error(items[0], Ledger(is_forked=True), To.ITSELF) is not None
+        return is_unsendable and not self._suppliers.may_change_inputs
 
     @cached_property
     def _items(self) -> dict[int, Any]:

@@ -1,13 +1,15 @@
 """The code that makes a loop's inputs: iterators, filters and inner levels' functions.
 
 It runs in the caller, while workers hold the body's variables as they were when the loop began.
+To spare a copy, it must be certain to change nothing. To keep an input's identity, which a copy
+would lose, it need only show no sign of a change.
 """
 
 import gc
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import filterfalse, islice
 from operator import attrgetter, itemgetter
 from types import CellType, FunctionType, GeneratorType
 from typing import Any, Final
@@ -38,7 +40,7 @@ class Suppliers:
         self._code: list[Any] = [test for level in levels for test in level.filters]
         self._held: dict[int, Any] = {}  # the iterables, and what they take their items from
         self._body_capture = body_capture
-        self._sources = sources = [source for level in levels for source in level.sources]
+        sources = [source for level in levels for source in level.sources]
         self._is_given_items = bool(self._code) or any(source.compute for source in sources)
         self._makes_items = not all(source.is_stable for source in sources)
         for source in sources:
@@ -55,10 +57,7 @@ class Suppliers:
     @cached_property
     def may_change_inputs(self) -> bool:
         """Those that it is given, as a filter is. `engine.watch` refuses what this overlooks."""
-        if any(may_change_arguments(function.__code__) for function in self.functions):
-            return True
-        collections = (items for source in self._sources for items in source.collections())
-        return any(self._may_change_themselves(items) for items in collections)
+        return any(may_change_arguments(function.__code__) for function in self.functions)
 
     def may_change_instances(self, classes: Iterable[type]) -> bool:
         """As `world.time += 1` does before `yield world`, or any method of a library's class."""
@@ -68,7 +67,7 @@ class Suppliers:
         return (
             self._has_unread_code()
             or any(may_change_attributes(own.__code__, known) for own in self.functions)
-            or self._calls_librarys_method_of(classes)
+            or self._calls_librarys_method_of(filterfalse(is_users_class, classes))
         )
 
     @cached_property
@@ -138,9 +137,8 @@ class Suppliers:
         if is_users_function(values):
             self._code.append(values)
         elif _is_a_users_class(values):
-            self._code += filter(
-                is_users_function, (getattr(values, n, None) for n in CONSTRUCTORS)
-            )
+            constructors = (getattr(values, name, None) for name in CONSTRUCTORS)
+            self._code += filter(is_users_function, constructors)
         elif is_users_class(type(values)):
             self._code += filter(None, (attribute(values, name) for name in _ITERATION))
         elif type(values) is GeneratorType and (function := _as_function(values)):

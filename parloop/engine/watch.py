@@ -3,7 +3,7 @@
 `for agent in world.agents: agent.move()` names no captured object, but changes many.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Set
+from collections.abc import Container, Iterable, Iterator, Set
 from itertools import chain, islice
 from time import perf_counter
 from types import FunctionType, ModuleType
@@ -36,10 +36,7 @@ class _Watched(NamedTuple):
 
 
 def watched(
-    rows: Iterator[Any],
-    capture: Capture,
-    suppliers: Suppliers,
-    residents: Callable[[], Container[int]],
+    rows: Iterator[Any], capture: Capture, suppliers: Suppliers, residents: Container[int]
 ) -> Iterator[Any]:
     """What a helper of both sides changes, such as its cache, is its own affair."""
     functions = called_functions(capture)
@@ -53,10 +50,7 @@ class _Watch:
     """It goes by a sample of the objects. New keys and attributes are taken for caches."""
 
     def __init__(
-        self,
-        capture: Capture,
-        functions: list[FunctionType],
-        residents: Callable[[], Container[int]],
+        self, capture: Capture, functions: list[FunctionType], residents: Container[int]
     ) -> None:
         self._capture, self._residents = capture, residents
         codes = [function.__code__ for function in functions]
@@ -93,7 +87,7 @@ class _Watch:
         return dict(islice(found, _MOST_OBJECTS))
 
     def _refuse_or_excuse(self, row: Any) -> None:
-        inputs, residents = contents_of(row), self._residents()
+        inputs, residents = contents_of(row), self._residents
         classes = set(map(type, inputs))
         alike = [each.value for each in self._watched.values() if type(each.value) in classes]
         # Objects that come as inputs too are copied then, so the body sees the change there.

@@ -20,6 +20,7 @@ from parloop.transport.mutators import (
 )
 
 _CHANGES: Final = CHANGES_CONTAINER | TAKES_FROM_CONTAINER | {"setdefault"}
+_CHANGES_MODEL: Final = ("fit", "fit_predict", "fit_transform", "partial_fit", "set_params")
 _SPARES_A_COPY: Final = ("copy", "overwrite_input")
 REPORTS: Final = frozenset("print debug info warning warn error".split())
 _FUNCTIONS_THAT_READ: Final = frozenset({*dir(builtins), *dir(math)}).difference(
@@ -36,8 +37,7 @@ def may_change_arguments(code: CodeType) -> bool:
     """Or what it finds by iterating. It may fill its own lists and sets, and change its globals."""
     found = effects(code)
     is_direct = any(not p.is_global and p.name not in code.co_freevars for p in _changed(code))
-    is_handed_over = any(call.name in CHANGES_ARGUMENT for call in found.calls)
-    return is_direct or is_handed_over or found.stores_elsewhere or has_side_effects(found)
+    return is_direct or found.stores_elsewhere or has_side_effects(found)
 
 
 def may_change_attributes(code: CodeType, known: Set[str]) -> bool:
@@ -69,18 +69,16 @@ def assigns_or_fills(code: CodeType) -> bool:
 
 
 def _doubtful_calls(found: Effects, known: Set[str]) -> list[Call]:
+    harmless = REPORTS | known
     return [
-        c
-        for c in found.calls
-        if not (c.name in known or c.name in REPORTS or reads_its_arguments(c))
+        call for call in found.calls if not (call.name in harmless or reads_its_arguments(call))
     ]
 
 
 def reads_its_arguments(call: Call) -> bool:
     if _is_numpys(call):
         return call.name not in NUMPYS_CHANGES and call.keywords.keys().isdisjoint(_SPARES_A_COPY)
-    is_function = call.target is not None and not call.target.steps
-    return call.name in (_FUNCTIONS_THAT_READ if is_function else _METHODS_THAT_READ)
+    return call.name in (_FUNCTIONS_THAT_READ if _is_plain_function(call) else _METHODS_THAT_READ)
 
 
 def _is_numpys(call: Call) -> bool:
@@ -110,9 +108,20 @@ def _changed(code: CodeType) -> list[Path]:
     return [*(path for path in found.stores if path.owner != new), *found.updates, *owners]
 
 
+def _works_in_place(call: Call) -> bool:
+    """A plain function's `dst=` is more likely that of `Edge(src=a, dst=b)` than an array."""
+    if call.name in CHANGES_ARGUMENT or call.name in _CHANGES_MODEL or is_in_place(call):
+        return True
+    return not _is_plain_function(call) and bool(outputs_of(call))
+
+
+def _is_plain_function(call: Call) -> bool:
+    return call.target is not None and not call.target.steps
+
+
 def has_side_effects(found: Effects) -> bool:
     """A call whose value is dropped is there for some."""
-    if any(outputs_of(call) or is_in_place(call) for call in found.calls):
+    if any(map(_works_in_place, found.calls)):
         return True
     dropped = {call.name for call in found.calls if id(call) in found.discarded}
     return not (dropped <= _CHANGES | REPORTS and found.under_attributes.isdisjoint(_CHANGES))

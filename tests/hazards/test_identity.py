@@ -244,6 +244,28 @@ def test_what_an_iterator_makes_an_object_cache_arrives(backend):
     assert foreach(pairs).dopar(lambda t, code: t.code == code and len(tickets)) == [50] * 50
 
 
+@dataclass
+class Edge:
+    dst: object
+
+
+def test_code_that_only_looks_like_a_change_keeps_identity(backend):
+    nodes = list(map(Node, range(50)))
+    for node in nodes:
+        node.counts, node.element = defaultdict(int), ElementTree.Element("a")
+    weight = {node: node.number for node in nodes}
+    loop = foreach(nodes).when(lambda node: node.element.find("b") is None)
+    assert list(loop.stream(weight.get)) == list(range(50))
+    edges = (Edge(dst=node) for node in nodes)
+    assert foreach(edges).dopar(lambda edge: weight.get(edge.dst)) == list(range(50))
+
+
+def test_a_captured_model_that_a_filter_fits_arrives_fitted(backend):
+    models = [DummyRegressor() for _ in range(9)]
+    loop = foreach(models).when(lambda model: model.fit([0], [5]))
+    assert list(loop.stream(lambda model: model.constant_.item() + len(models))) == [14] * 9
+
+
 def test_one_object_that_an_iterator_refills(backend):
     state = Node(0)
 

@@ -3,6 +3,8 @@
 import heapq
 import math
 import os
+import threading
+import weakref
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
@@ -17,6 +19,7 @@ from sklearn.linear_model import Ridge
 from tqdm import tqdm
 
 from parloop import CaptureError, foreach
+from parloop.core.garbage import collector_paused
 
 scale = 0
 names = {}
@@ -225,6 +228,12 @@ def test_a_fork_inherits_arrays_that_a_filter_or_an_inner_level_gives_to_numpy()
     assert list(loop.stream(id, backend="fork")) == list(map(id, arrays))
     loop = foreach(a=arrays).foreach(k=lambda a: np.unique(a))
     assert loop.dopar(lambda a: id(a), backend="fork") == [[id(a)] for a in arrays]
+
+
+def test_a_fork_inherits_what_cannot_be_sent_though_a_library_is_called():
+    jobs = [Job(number, threading.Lock()) for number in range(9)]
+    loop = foreach(job=jobs).foreach(part=lambda job: os.path.splitext(f"{job.number}.a"))
+    assert loop.dopar(lambda job: job.number, backend="fork") == [[n, n] for n in range(9)]
 
 
 def test_an_item_that_comes_again_is_not_what_the_body_left(backend):
@@ -476,3 +485,19 @@ def test_an_inner_level_that_refills_its_arrays_in_a_loop(backend):
 
     found = foreach(a=range(50)).foreach(b=refilled).dopar(lambda b: b[0])
     assert found == [[a, a] for a in range(50)]
+
+
+def test_a_watched_iterator_is_freed_with_its_loop(backend):
+    sizes = [1]
+
+    def numbers():
+        for number in range(99):
+            os.getpid()
+            yield number
+
+    inputs = numbers()
+    reference = weakref.ref(inputs)
+    with collector_paused():
+        assert len(foreach(inputs).dopar(lambda n: n * sizes[0])) == 99
+        del inputs
+        assert reference() is None
