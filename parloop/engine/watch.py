@@ -39,9 +39,11 @@ def watched(
     rows: Iterator[Any], capture: Capture, suppliers: Suppliers, residents: Container[int]
 ) -> Iterator[Any]:
     """What a helper of both sides changes, such as its cache, is its own affair."""
+    if suppliers.only_reads:
+        return rows
     functions = called_functions(capture)
     helpers = (own.__code__ for own in functions if own in suppliers.functions)
-    if suppliers.only_reads or any(map(assigns_or_fills, helpers)):
+    if any(map(assigns_or_fills, helpers)):
         return rows
     return _Watch(capture, functions, residents).over(rows)
 

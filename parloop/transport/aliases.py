@@ -80,21 +80,26 @@ def _item_of(value: Any) -> Any:
         items = list(map(_item_of, value.arguments))
         if value.name == "zip":
             return items
-        if items and (value.name == "enumerate" or value.name in _SAME_ITEMS):
-            return [None, items[0]] if value.name == "enumerate" else items[0]
+        if items and value.name == "enumerate":
+            return [None, items[0]]
+        if items and value.name in _SAME_ITEMS:
+            return items[0]
         if value.name in ("values", "items") and value.target.steps:
             item = value.target.owner.then(ITEM)
             return item if value.name == "values" else [None, item]
-    way = _behind(value)
-    return way.then(ITEM) if type(way) is Path and way.name != OWN.name else None
+    return _inside(value, ITEM)
 
 
 def _parts_of(value: Any, count: int) -> list[Any]:
     if type(value) is list and len(value) == count:
         return value
+    return [_inside(value, KnownItem(number)) for number in range(count)]
+
+
+def _inside(value: Any, step: str) -> Path | None:
+    """A function's own list may hold anything."""
     way = _behind(value)
-    is_known = type(way) is Path and way.name != OWN.name
-    return [way.then(KnownItem(number)) if is_known else None for number in range(count)]
+    return way.then(step) if type(way) is Path and way.name != OWN.name else None
 
 
 def _is_slice(value: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import CodeType
 from typing import Any, Final
 
-from parloop.core.values import ATOMS, ancestors_of, is_instance
+from parloop.core.values import ancestors_of, is_instance
 from parloop.transport.aliases import OWN, effects_through_aliases
 from parloop.transport.calls import called_functions
 from parloop.transport.capture import Capture
@@ -35,7 +35,7 @@ class LostWork(Writes):
     def __init__(self, body: Any, capture: Capture, inputs: Mapping[str, Found]) -> None:
         self.reports = False  # it prints or logs
         self.has_other_effects = False
-        self._inputs = {id(value) for _, value in inputs.values() if type(value) not in ATOMS}
+        self._inputs = {id(value) for _, value in inputs.values()}
         self._dropped: set[int] = set()
         super().__init__(body, capture, inputs)
 

@@ -492,7 +492,7 @@ def test_a_watched_iterator_is_freed_with_its_loop(backend):
 
     def numbers():
         for number in range(99):
-            os.getpid()
+            os.getpid()  # a call for its side effect, so that it is watched
             yield number
 
     inputs = numbers()
