@@ -1,11 +1,13 @@
 """Packing a loop's body and inputs for workers."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from parloop.backends.contract import Work
 from parloop.backends.culprits import Culprits
 from parloop.core.errors import LOADING_NOTE, TransferError, warn
+from parloop.core.garbage import Tenure
 from parloop.core.interrupts import interruptible
 from parloop.core.messages import Chunk, Event, Fatal, Report
 from parloop.core.values import brief, name_range
@@ -38,6 +40,7 @@ class Shipment:
         self._in_one_piece = is_remote
         self.ledger = Ledger(is_forked, is_remote, work.capture.home())
         self._culprits = Culprits(work, self.ledger)
+        self._tenure = None if work.job.is_bounded else Tenure()
         if CAN_PASS_FILES and work.has_steady_inputs:
             self.ledger.recurring = Recurring()
         self._has_tables = is_forked or {range}.issuperset(map(type, work.tables))
@@ -172,9 +175,9 @@ class Shipment:
     def unpack_report(
         self, worker: int, start: int, stop: int, parcel: Parcel, packing: float = 0.0
     ) -> Event:
-        may_keep_few = self._work.job.sends_results_to_use_up
+        load = partial(unpack, parcel, self.ledger, apart=self._work.job.sends_results_to_use_up)
         try:
-            pieces, last, seconds, loading = unpack(parcel, self.ledger, apart=may_keep_few)
+            pieces, last, seconds, loading = self._tenure.load(load) if self._tenure else load()
         except Exception as error:
             failure = TransferError(
                 f"A result from {name_range(start, stop)} was pickled by the worker, but cannot be "

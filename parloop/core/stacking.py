@@ -1,7 +1,9 @@
 """The combiners that join results into one larger value: "c", "rbind" and "cbind"."""
 
+from collections import deque
 from collections.abc import Collection, Mapping
 from itertools import chain
+from types import NoneType
 from typing import Any, Final
 
 from parloop.core.accumulators import Runs, flatten
@@ -15,12 +17,13 @@ _NUMERIC_KINDS: Final = "biufc"
 
 @collector_paused()
 def concatenate(runs: Runs) -> Any:
-    results = [result for result in flatten(runs) if result is not None]
-    types = set(map(type, results))
+    results, types = _without_none(runs)
     if types <= ATOMS - {range}:
         return results
+    flat: list[Any] = []
     if types <= {list, tuple}:
-        return list(chain.from_iterable(results))
+        deque(map(flat.extend, results), 0)  # twice as fast as `chain`, if they are short
+        return flat
     # An inner loop without results gives [], which must not turn arrays into a list.
     parts = [part for part in results if type(part) is not list or part]
     if parts and all(is_instance(part, "numpy", "ndarray") for part in parts):
@@ -38,13 +41,21 @@ def concatenate(runs: Runs) -> Any:
         if is_instance(parts[0], "pyarrow", "ChunkedArray"):
             return __import__("pyarrow").chunked_array([c for part in parts for c in part.chunks])
     spread = {c for c in types if issubclass(c, Collection) and not issubclass(c, _STAY_WHOLE)}
-    flat: list[Any] = []
     for part in parts:
         if type(part) in spread and getattr(part, "ndim", None) != 0 and not is_frame(part):
             flat.extend(part)
         else:
             flat.append(part)
     return flat
+
+
+def _without_none(runs: Runs) -> tuple[list[Any], set[type]]:
+    """The results, and their types."""
+    results = flatten(runs)
+    types: set[type] = set(map(type, results))
+    if NoneType in types:
+        results = [result for result in results if result is not None]
+    return results, types - {NoneType}
 
 
 def _concatenate_arrays(results: list[tuple[str, Any]]) -> Any:
@@ -71,8 +82,7 @@ def bind(runs: Runs, name: str) -> Any:
 
         if (table := frame_of_runs([run for _, run in runs])) is not None:
             return table
-    results = [result for result in flatten(runs) if result is not None]
-    types = set(map(type, results))
+    results, types = _without_none(runs)
     rows = results
     if types == {list} and type(next(chain.from_iterable(results), None)) in (dict, Labeled):
         rows = list(chain.from_iterable(results))  # of inner loops, or several from each iteration
