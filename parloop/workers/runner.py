@@ -135,11 +135,13 @@ class Runner:
         cells[POSITION] = BETWEEN
         is_object = bool(job.rule and results) and _is_mutable(results[-1])
         is_number = bool(results) and type(results[-1]) in (int, float)
-        self._folds_objects |= is_object
-        one_by_one = bool(is_object or (self._may_refill and results)) and not can_wait(results)
+        is_urgent = bool(is_object or (self._may_refill and results)) and not can_wait(results)
         self._results = []
         self._gather_outcomes(results)
         self._is_unreduced = not is_number and self._regrouper.ends_with_results
+        # Lists under "+" are not folded here, so there is no hurry unless they are refilled.
+        self._folds_objects |= is_object and not self._is_unreduced
+        one_by_one = is_urgent and (self._may_refill or not self._is_unreduced)
         self._is_refilling = self._may_refill and one_by_one and self._is_unreduced
         if error is not None:
             self._failed_at = -1 if isinstance(error, Cancelled) else self._position - 1
