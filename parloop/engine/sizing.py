@@ -12,8 +12,6 @@ from parloop.core.messages import RESULTS, Report
 from parloop.engine.feed import Feed
 from parloop.workers.job import Job
 
-_CHUNK_SECONDS: Final = 0.05
-_CHUNK_SECONDS_WHEN_AWAITED: Final = 0.02
 _SHORTEST_CHUNK_SECONDS: Final = 0.001
 _CALLER_SECONDS_PER_WORKER: Final = 0.001  # the caller's share grows with the workers it serves
 _LONGEST_CHUNK_SECONDS: Final = 0.4
@@ -37,7 +35,7 @@ class Sizer:
         self._most_bytes = _CHUNK_BYTES + min(extra, _BYTES_PER_SECOND * session.latency)
         self._room_for_two = 0.0  # large inputs may be one object, and then chunks go on doubling
         self._reduces = job.rule is not None
-        self._shortest = _CHUNK_SECONDS_WHEN_AWAITED if job.is_awaited else _CHUNK_SECONDS
+        self._shortest = job.chunk_seconds
         must_keep_close = job.is_awaited or (job.is_bounded and not self._reduces)
         self._most_rows = _MOST_ROWS_HELD if must_keep_close or not feed.is_indexed else inf
         if not feed.is_indexed and not session.latency:

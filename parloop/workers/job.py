@@ -18,6 +18,8 @@ from parloop.workers.setup import Setup
 
 Call = Callable[..., Any]
 _CLEAN_UP_NANOSECONDS: Final = 1_000_000_000
+_CHUNK_SECONDS: Final = 0.05
+_CHUNK_SECONDS_FOR_CONSUMER: Final = 0.02
 
 
 class Retries(NamedTuple):
@@ -49,6 +51,12 @@ class Job(NamedTuple):
     def needs_position(self) -> bool:
         """Whether the function that `open` gives relies on the board's POSITION being current."""
         return bool(self.streams or self.timeout or self.retries or self.setup)
+
+    @property
+    def chunk_seconds(self) -> float:
+        """How long a chunk should last. Each takes a message both ways, and wakes the caller."""
+        has_consumer = self.is_awaited and self.is_bounded
+        return _CHUNK_SECONDS_FOR_CONSUMER if has_consumer else _CHUNK_SECONDS
 
     @property
     def sends_results_to_use_up(self) -> bool:

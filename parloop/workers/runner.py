@@ -36,9 +36,8 @@ _SLICE_SECONDS: Final = 0.002
 _SLICE_ROWS: Final = 1 << 13
 _UNWATCHED_SECONDS: Final = 1.5e-6
 _HAS_GIL: Final = sys._is_gil_enabled()
-_REPORT_SECONDS: Final = 0.05
+_LEEWAY: Final = 1.5  # a chunk that runs a little late still takes one report
 _REPORT_SECONDS_FOR_TOTALS: Final = 0.4
-_REPORT_SECONDS_WHEN_AWAITED: Final = 0.02
 _FIRST_REPORT_SECONDS: Final = 0.002  # it tells both sides how large the results are
 _ROWS_PER_LOOK: Final = 8
 _FEW_ROWS: Final = 8  # not worth starting the ticker's thread for
@@ -73,9 +72,7 @@ class Runner:
         self._folds_objects = self._may_refill
         self._has_slowed = False
         self._pace = float("inf")  # seconds for each iteration of the last slice
-        self._interval = _REPORT_SECONDS_FOR_TOTALS if job.rule else _REPORT_SECONDS
-        if job.is_awaited and job.rule is None:
-            self._interval = _REPORT_SECONDS_WHEN_AWAITED
+        self._interval = _REPORT_SECONDS_FOR_TOTALS if job.rule else _LEEWAY * job.chunk_seconds
         is_in_one_go = job.is_quick and not (job.is_bounded or job.rule or self._never_twice)
         self._step = _FEW_ROWS if is_in_one_go else 1
         self._is_brisk = False
