@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from itertools import groupby
+from types import CodeType
 from typing import Any, Final
 
 from parloop.core.errors import CheckpointError
@@ -20,6 +21,7 @@ from parloop.transport.capture import Capture
 from parloop.transport.contents import in_this_thread
 from parloop.transport.definitions import ForeignCode
 from parloop.transport.digest import Digest, indistinguishable, of_variable
+from parloop.transport.effects import ITEM, Effects, Interpreter
 from parloop.transport.ledger import Ledger
 from parloop.transport.parcel import Parcel
 from parloop.transport.pickling import To, pack
@@ -208,11 +210,22 @@ class Checkpoint:
         self._left_out[position] = digest, left_out
 
 
+class _KeylessWrites(Writes):
+    """Stored fingerprints rest on this: a container's first item stands for `log["lines"]`."""
+
+    class _Interpreter(Interpreter):
+        def item_at(self, keys: list[Any]) -> str:
+            return ITEM
+
+    def _effects_of(self, code: CodeType) -> Effects:
+        return self._Interpreter.effects_of(code)
+
+
 def _fingerprint(
     job: Job, capture: Capture, make: type[Digest]
 ) -> tuple[str, dict[str, str], list[str]]:
     """It leaves out the caches that the body fills and the lists that it only appends to."""
-    writes = Writes(job.body, capture).found
+    writes = _KeylessWrites(job.body, capture).found
     is_read = {write.label for write in writes if write.kind not in ("cache", "output")}
     unread = [write for write in writes if write.label not in is_read]
     digest = make(

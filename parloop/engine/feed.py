@@ -20,6 +20,7 @@ from parloop.engine.residents import classes_in_reach, residents_of
 from parloop.engine.rows import Copiers, Marks, walk
 from parloop.engine.snapshots import Copier
 from parloop.engine.suppliers import Suppliers
+from parloop.engine.surroundings import surroundings_among, unless_changed
 from parloop.engine.watch import watched
 from parloop.transport.capture import Capture
 
@@ -82,19 +83,29 @@ class Feed:
     def rows(self) -> Any:
         if self._rows is None:
             self._rows = walk(self._plan.levels, self.marks, self._copiers())
+            for name in self._surroundings:
+                self._rows = unless_changed(name, self._rows)
         return self._rows
+
+    @property
+    def _unseen_suppliers(self) -> Suppliers | None:
+        """If workers have their own memory, and so miss what these change."""
+        return self.suppliers if self._vet else None
+
+    @cached_property
+    def _surroundings(self) -> list[str]:
+        return surroundings_among(own.names) if (own := self._unseen_suppliers) else []
 
     @cached_property
     def _watched_rows(self) -> Any:
-        if self._vet is None or self.suppliers is None:
-            return self.rows
-        return watched(self.rows, self._capture, self.suppliers, self._residents)
+        own = self._unseen_suppliers
+        return watched(self.rows, self._capture, own, self._residents) if own else self.rows
 
     def prepare_to_fork(self, is_streamed: bool) -> None:
         """Do what lets workers inherit more of the inputs."""
         if self.suppliers is None or len(self._plan.levels) > 1:
             return
-        if can_filter_early(self._plan.levels[0]) and not is_streamed:
+        if can_filter_early(self._plan.levels[0]) and not (is_streamed or self._surroundings):
             self._filter_early()
         elif self._originals and self._originals.lists:  # the first row shows if they are handed on
             self._rows = chain(list(islice(self.rows, 1)), self.rows)

@@ -23,6 +23,7 @@ from parloop.transport.capture import Capture
 from parloop.transport.contents import OPAQUE_LIBRARIES, contents_of, sampled_contents
 from parloop.transport.effects import effects
 from parloop.transport.instances import members_of
+from parloop.transport.keys import LiteralKeys
 from parloop.transport.modules import is_users_class, is_users_function, is_users_namespace
 from parloop.transport.purity import may_change_arguments, may_change_attributes, only_reads
 from parloop.transport.scopes import attribute
@@ -91,19 +92,22 @@ class Suppliers:
     def sample(self) -> list[Any]:
         """Some of the objects that it could give, by way of the attributes that its code names."""
         roots = [*self._code, *self._held.values(), *(v.value for v in self.capture.variables)]
-        return [found for root in roots for found in contents_of(root, names=self._names)]
+        return [found for root in roots for found in contents_of(root, names=self.names)]
 
     def has_met(self, value: Any) -> bool:
         return id(value) in self._body_capture.met or id(value) in self.capture.met
 
     def refuse_changes_read_by(self, body: Any) -> None:
         """What the body writes to as well, such as a helper's cache, is its own affair."""
-        writes = map(Writes, self._code, self._captures)
+        writes = list(map(Writes, self._code, self._captures))
         if not (changed := {spot: label for own in writes for spot, label in own.spots.items()}):
             return
         by_body = Writes(body, self._body_capture)
+        keys = LiteralKeys(by_body.scopes)
+        own_keys = LiteralKeys(scope for own in writes for scope in own.scopes)
         for spot in by_body.spots_read():
-            if spot in changed and spot not in by_body.spots:
+            is_stale = spot in changed and spot not in by_body.spots
+            if is_stale and not keys.is_clear_of(own_keys, spot):
                 raise CaptureError(stale_variable(changed[spot]))
 
     def _may_change_themselves(self, items: Any) -> bool:
@@ -124,7 +128,7 @@ class Suppliers:
         """A cached property counts, since it assigns where no code of the user's does."""
         is_unread = any(
             (type(value) is GeneratorType and id(value) not in self._held)
-            or (type(value) is cached_property and value.attrname in self._names)
+            or (type(value) is cached_property and value.attrname in self.names)
             for value in self.capture.met.values()
         )
         return is_unread or any(map(_is_unknown_callback, self._held.values()))
@@ -147,7 +151,7 @@ class Suppliers:
             self._look_into(part)
 
     @cached_property
-    def _names(self) -> set[str]:
+    def names(self) -> set[str]:
         return {name for own in self.functions for name in mentions(own.__code__).names}
 
     @cached_property

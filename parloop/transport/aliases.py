@@ -9,7 +9,16 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, Final
 
-from parloop.transport.effects import ITEM, Call, Constant, Effects, Interpreter, KnownItem, Path
+from parloop.transport.effects import (
+    ITEM,
+    Call,
+    Constant,
+    Effects,
+    Interpreter,
+    KnownItem,
+    Path,
+    is_slice,
+)
 
 OWN: Final = Path(False, "<own>")  # an object that the function has made
 _MAKERS: Final = frozenset(
@@ -36,10 +45,8 @@ class _AliasInterpreter(Interpreter):
             self.stack.append(top)
         elif name == "UNPACK_SEQUENCE":
             self.stack += reversed(_parts_of(self.pop(1)[0], step.argval))
-        elif name == "BINARY_SLICE" or (is_subscript and _is_slice(top)):
+        elif name == "BINARY_SLICE" or (is_subscript and is_slice(top)):
             self.stack.append(Call(None, "[:]", (self.pop(1 - change)[0],), {}))
-        elif is_subscript and type(top) is Constant:
-            self.stack.append(self.read(self.pop(2)[0], KnownItem(top.value)))
         elif name in ("BUILD_LIST", "BUILD_MAP", "BUILD_SET") or (
             name == "BINARY_OP" and not (is_subscript or step.argrepr.endswith("="))
         ):
@@ -100,7 +107,3 @@ def _inside(value: Any, step: str) -> Path | None:
     """A function's own list may hold anything."""
     way = _behind(value)
     return way.then(step) if type(way) is Path and way.name != OWN.name else None
-
-
-def _is_slice(value: Any) -> bool:
-    return type(value) is Constant and type(value.value) is slice

@@ -16,12 +16,12 @@ HELD_ITEM: Final = "[]="  # an item by way of a local variable, which for an arr
 
 
 class KnownItem(str):
-    """An ITEM whose key or position is known."""
+    """An ITEM or HELD_ITEM whose key or position is known."""
 
     key: Any
 
-    def __new__(cls, key: Any) -> KnownItem:
-        step = super().__new__(cls, ITEM)
+    def __new__(cls, key: Any, kind: str = ITEM) -> KnownItem:
+        step = super().__new__(cls, kind)
         step.key = key
         return step
 
@@ -62,7 +62,8 @@ class Effects:
     def __init__(self) -> None:
         self.stores: list[Path] = []  # ends with the item or attribute; no steps: the variable
         self.updates: list[Path] = []  # the left sides of += and its like
-        self.reads: set[Path] = set()  # whose item, attribute or presence is looked up
+        self.loads: list[Path] = []  # a variable, each time that its value is used
+        self.reads: list[Path] = []  # ends with the item or attribute that is looked up
         # Those that are read and not called, each with its owner, unless a call has given that.
         self.attributes: set[tuple[Path | None, str]] = set()
         self.tests: set[Path] = set()  # the right sides of `in`
@@ -131,7 +132,8 @@ class Interpreter:
         name, value, found = step.opname, step.argval, self.found
         change = dis.stack_effect(step.opcode, step.arg, jump=False)
         if name == "LOAD_GLOBAL":
-            self.stack += [*[_NULL] * (change - 1), Path(True, value)]
+            self.stack += [_NULL] * (change - 1)
+            self.load(Path(True, value))
         elif name.startswith(("LOAD_FAST", "STORE_FAST")) or name in ("LOAD_DEREF", "STORE_DEREF"):
             self.move_variables(name, value, code)
         elif name in ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"):
@@ -145,8 +147,9 @@ class Interpreter:
                 found.attributes.add((owner if isinstance(owner, Path) else None, value))
             self.stack += [*[_NULL] * change, self.read(owner, value) or Attribute(value)]
         elif name == "BINARY_SLICE" or (name, step.argrepr) == ("BINARY_OP", ITEM):
-            owner = self.pop(1 - change)[0]
-            self.stack += [Attribute(ITEM) if type(owner) is Attribute else self.read(owner, ITEM)]
+            owner, *keys = self.pop(1 - change)
+            item = self.read(owner, self.item_at(keys))
+            self.stack.append(Attribute(ITEM) if type(owner) is Attribute else item)
         elif name == "BINARY_OP" and step.argrepr.endswith("="):
             if isinstance(left := self.pop(2)[0], Path):
                 found.updates.append(left)
@@ -158,7 +161,8 @@ class Interpreter:
                 found.tests.add(container)
             self.stack.append(None)
         elif name in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR"):
-            self.store(self.pop(-change)[name != "DELETE_SUBSCR"], ITEM)
+            owner, *keys = self.pop(-change)[name != "DELETE_SUBSCR" :]
+            self.store(owner, self.item_at(keys))
         elif name in ("STORE_ATTR", "DELETE_ATTR"):
             self.store(self.pop(-change)[-1], value)
         elif name == "STORE_GLOBAL":
@@ -193,7 +197,7 @@ class Interpreter:
         verbs = [word for word in opname.split("_") if word in ("LOAD", "STORE")]
         for verb, name in zip(verbs, names if isinstance(names, tuple) else (names,)):
             if verb == "LOAD":
-                self.stack.append(self.variables.get(name))
+                self.load(self.variables.get(name))
                 continue
             value = self.pop(1)[0]
             if name in code.co_freevars:
@@ -202,16 +206,26 @@ class Interpreter:
             else:
                 self.variables[name] = self.held(value)
 
+    def load(self, value: Any) -> None:
+        self.stack.append(value)
+        if isinstance(value, Path):
+            self.found.loads.append(value)
+
+    def item_at(self, keys: list[Any]) -> str:
+        """A slice has two."""
+        is_literal = len(keys) == 1 and type(keys[0]) is Constant
+        return KnownItem(keys[0].value) if is_literal and not is_slice(keys[0]) else ITEM
+
     def held(self, value: Any) -> Any:
         """What is known of a value once it is in a local variable."""
         if isinstance(value, Path):
-            return value._replace(steps=tuple(HELD_ITEM if s == ITEM else s for s in value.steps))
+            return value._replace(steps=tuple(map(_held_step, value.steps)))
         return value if isinstance(value, Call | Attribute) else None
 
     def read(self, owner: Any, step: str) -> Path | None:
         if not isinstance(owner, Path):
             return None
-        self.found.reads.add(owner.then(step))
+        self.found.reads.append(owner.then(step))
         return owner.then(step)
 
     def store(self, owner: Any, step: str) -> None:
@@ -233,3 +247,13 @@ class Interpreter:
         call = Call(path, name, tuple(arguments[:split]), dict(zip(names, arguments[split:])))
         self.found.calls.append(call)
         self.stack.append(call)
+
+
+def is_slice(value: Any) -> bool:
+    return type(value) is Constant and type(value.value) is slice
+
+
+def _held_step(step: str) -> str:
+    if type(step) is KnownItem:
+        return KnownItem(step.key, HELD_ITEM)
+    return HELD_ITEM if step == ITEM else step

@@ -47,7 +47,7 @@ class LostWork(Writes):
 
     def _trace_callbacks(self, body: Any, capture: Capture) -> None:
         """What they write to is not known, so it only matters whether they do more."""
-        traced = {scope.code for scope in self._scopes}
+        traced = {scope.code for scope in self.scopes}
         for code in {function.__code__ for function in called_functions(capture)} - traced:
             found = effects(code)
             self.has_other_effects |= has_side_effects(found) or any(map(_sends, found.calls))

@@ -1,6 +1,6 @@
 """What the paths in a function's code lead to, found without running any of it."""
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Set
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, Final, NamedTuple
@@ -55,7 +55,7 @@ class Scope(NamedTuple):
             if found is None:
                 break
             label, value = found
-            if type(step) is KnownItem and type(value) in (dict, list, tuple):
+            if type(step) is KnownItem and _is_looked_up_quietly(value, step.key):
                 value = _item_at(value, step.key)
             elif step in (ITEM, HELD_ITEM):
                 value = _sample_item(value, is_held=step == HELD_ITEM)
@@ -113,6 +113,12 @@ def attribute(owner: Any, name: str) -> Any:
                 return value.__get__(*(None, owner) if isinstance(owner, type) else (owner,))
             return value
     return None
+
+
+def _is_looked_up_quietly(container: Any, key: Any) -> bool:
+    """A defaultdict would add the key."""
+    cls = type(container)
+    return cls in (dict, list, tuple, OrderedDict) or (cls is defaultdict and key in container)
 
 
 def _item_at(container: Any, key: Any) -> Any:

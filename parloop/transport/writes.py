@@ -40,7 +40,7 @@ class Writes:
         """``given`` has what some of the body's parameters will be."""
         self.found: list[Write] = []
         self.spots: dict[Spot | None, str] = {}  # where they go, each with its label
-        self._scopes: list[Scope] = []
+        self.scopes: list[Scope] = []
         self._traced: dict[tuple[int, ...], bool] = {}
         self._private = capture.private
         self.returns_nothing = self._trace(Found("self", body), [], {**given}, is_body=True)
@@ -54,8 +54,8 @@ class Writes:
             if isinstance(target, list | bytearray) or is_instance(target, "numpy", "ndarray")
         ]
 
-    def spots_read(self) -> Iterator[Spot | None]:
-        return filter(None, (spot for scope in self._scopes for spot in scope.spots_read()))
+    def spots_read(self) -> Iterator[Spot]:
+        return filter(None, (spot for scope in self.scopes for spot in scope.spots_read()))
 
     def _effects_of(self, code: CodeType) -> Effects:
         return effects(code)
@@ -107,7 +107,7 @@ class Writes:
         key = (id(function), *(id(found.value) for found in scope.variables.values() if found))
         if key not in self._traced and len(self._traced) < _MOST_CALLS:
             self._traced[key] = False
-            self._scopes.append(scope)
+            self.scopes.append(scope)
             self._traced[key] = self._trace_code(self._effects_of(code), scope, is_body)
         return self._traced.get(key, False)
 

@@ -27,7 +27,7 @@ class Setting(NamedTuple):
     apply: Callable[[Any, Any], None]
 
 
-def _read_environment(module: Any) -> Any:
+def read_environment(module: Any) -> Any:
     return module.environ._data.copy()  # the public copy decodes each entry, at 30 times the cost
 
 
@@ -239,7 +239,7 @@ def _apply_jax(jax: Any, options: dict[str, Any]) -> None:
 # The first ones are needed to load the body; the others are applied after its imports.
 BEFORE_LOADING: Final = 4
 SETTINGS: Final[dict[str, Setting]] = {
-    "environment": Setting("os", _read_environment, _apply_environment),
+    "environment": Setting("os", read_environment, _apply_environment),
     "working directory": Setting("os", _read_directory, _apply_directory),
     "interpreter settings": Setting("sys", _read_interpreter, _apply_interpreter),
     "JAX configuration": Setting("jax", _read_jax, _apply_jax),  # it rounds arrays as they load

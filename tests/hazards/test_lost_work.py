@@ -162,3 +162,21 @@ def test_a_loop_that_collects_failures_is_only_warned(backend):
     with pytest.warns(UserWarning, match=r"changes `x\.score`"):
         found = loop.dopar(body_of("x", "x.run()\nassert not x.score"))
     assert list(map(type, found)) == [AssertionError] * 4
+
+
+def test_each_key_of_a_dict_is_judged_by_its_own_value(backend):
+    outputs = {"title": "run", "log": [], "squares": shared(shape=3, dtype=int)}
+
+    def fill(i):
+        squares = outputs["squares"]
+        squares[i] = i * i
+
+    def logged(i):
+        outputs["log"].append(i)
+        return i
+
+    with pytest.warns(match="changes `outputs`"):
+        foreach(range(3)).dopar(logged)
+    del outputs["title"]
+    foreach(range(3)).dopar(fill)
+    assert outputs["squares"].tolist() == [0, 1, 4]

@@ -200,3 +200,17 @@ def test_inputs_with_unpicklable_machinery_are_taken(tmp_path):
     loop = foreach(hits).checkpoint(tmp_path / "c", version="1")
     numbers = loop.do(lambda hit: hit.number)
     assert loop.do(lambda hit: None) == numbers == [hit.number for hit in hits]
+
+
+def test_a_version_leaves_out_the_same_lists_as_in_earlier_releases(tmp_path):
+    """They took a dict's first value for the one that is appended to, whatever the key."""
+    state = {"first": [], "log": []}
+
+    def run():
+        return foreach(range(2)).checkpoint(tmp_path / "c").do(lambda n: state["log"].append(n))
+
+    run()
+    state["first"].append(1)
+    state["log"].clear()
+    run()
+    assert state["log"] == []
