@@ -13,6 +13,7 @@ from typing import Any, Final, NamedTuple
 ATOMS: Final = frozenset({int, float, complex, bool, str, bytes, range, type(None)})
 # `frozendict` and `sentinel` are new in Python 3.15.
 DICTS: Final[tuple[Any, ...]] = (dict, getattr(builtins, "frozendict", dict))
+DICT_VIEWS: Final[tuple[type, ...]] = (type({}.keys()), type({}.values()), type({}.items()))
 SENTINELS: Final = frozenset[Any]({object, getattr(builtins, "sentinel", object)})
 
 

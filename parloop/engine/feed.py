@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice, repeat
 from math import inf
 from operator import itemgetter
@@ -153,10 +153,11 @@ class Feed:
         if self.suppliers is None:
             return {}
         copiers = {}
+        vet = self._vet and partial(_vet_input, self._vet, self.suppliers)
         for level in self._plan.levels:
             for source in level.sources:
                 is_repeated = level is not self._plan.levels[-1] or source.is_kept
-                guard = Guard(source.label, self._capture, is_repeated, self._vet)
+                guard = Guard(source.label, self._capture, is_repeated, vet)
                 copiers[source] = Copier(guard, self._originals)
         return copiers
 
@@ -191,3 +192,8 @@ class Feed:
         except Exception as error:
             self.error, self.is_finished = error, True
         return rows
+
+
+def _vet_input(check: Callable[[Capture], None], suppliers: Suppliers, capture: Capture) -> None:
+    check(capture)
+    suppliers.refuse_changes_read_by_inputs(capture)

@@ -10,7 +10,7 @@ from types import GeneratorType
 from typing import Any, Final
 
 from parloop.core.errors import ParloopError
-from parloop.core.values import brief, is_frame, is_instance, length_of, library_of
+from parloop.core.values import DICT_VIEWS, brief, is_frame, is_instance, length_of, library_of
 from parloop.engine.input_generators import Guard
 from parloop.engine.snapshots import Copier
 from parloop.engine.tables import SeriesValues, Stretches, Table, Zipped, groups_in
@@ -21,8 +21,7 @@ from parloop.transport.lost_work import LostWork
 from parloop.transport.writes import Writes
 
 _SLICEABLE: Final = frozenset({range, list, tuple, str, bytes})
-_VIEWS: Final[tuple[type, ...]] = (type({}.keys()), type({}.values()), type({}.items()))
-_IN_MEMORY: Final = frozenset({dict, OrderedDict, set, frozenset, deque, *_VIEWS})
+_IN_MEMORY: Final = frozenset({dict, OrderedDict, set, frozenset, deque, *DICT_VIEWS})
 
 
 class Source:
@@ -70,7 +69,9 @@ class Source:
         if library_of(type(values)) == "pandas" and "GroupBy" in type(values).__name__:
             is_plain = type(values).__name__ in ("DataFrameGroupBy", "SeriesGroupBy")
             return groups_in(values) if is_plain else list(iter(values))
-        if type(self.values) is _VIEWS[2]:  # a tuple for each item would keep the collector busy
+        if (
+            type(self.values) is DICT_VIEWS[2]
+        ):  # a tuple for each item would keep the collector busy
             return Zipped([list(map(itemgetter(n), values)) for n in (0, 1)])
         return list(values) if type(values) in _IN_MEMORY else None
 

@@ -17,17 +17,16 @@ from typing import Any, Final
 from parloop.core.errors import CaptureError
 from parloop.core.values import ATOMS, library_of
 from parloop.engine.plan import Level
+from parloop.transport.accesses import Accesses, methods_in, read_by_methods
 from parloop.transport.bytecode import CONSTRUCTORS, mentions
 from parloop.transport.calls import called_as, called_functions
 from parloop.transport.capture import Capture
 from parloop.transport.contents import OPAQUE_LIBRARIES, contents_of, sampled_contents
 from parloop.transport.effects import effects
 from parloop.transport.instances import members_of
-from parloop.transport.keys import LiteralKeys
 from parloop.transport.modules import is_users_class, is_users_function, is_users_namespace
 from parloop.transport.purity import may_change_arguments, may_change_attributes, only_reads
-from parloop.transport.scopes import attribute
-from parloop.transport.writes import Writes
+from parloop.transport.scopes import Spot, attribute
 
 _ITERATION: Final = ("__iter__", "__next__", "__getitem__")
 _LOOK_UPS: Final = ("__getattr__", "__missing__", "__len__", "__bool__", "__contains__")
@@ -98,17 +97,30 @@ class Suppliers:
         return id(value) in self._body_capture.met or id(value) in self.capture.met
 
     def refuse_changes_read_by(self, body: Any) -> None:
-        """What the body writes to as well, such as a helper's cache, is its own affair."""
-        writes = list(map(Writes, self._code, self._captures))
-        if not (changed := {spot: label for own in writes for spot, label in own.spots.items()}):
-            return
-        by_body = Writes(body, self._body_capture)
-        keys = LiteralKeys(by_body.scopes)
-        own_keys = LiteralKeys(scope for own in writes for scope in own.scopes)
-        for spot in by_body.spots_read():
-            is_stale = spot in changed and spot not in by_body.spots
-            if is_stale and not keys.is_clear_of(own_keys, spot):
-                raise CaptureError(stale_variable(changed[spot]))
+        if self._changed:
+            own = Accesses(body, self._body_capture)
+            others = filterfalse(own.spots.__contains__, read_by_methods(self._body_capture))
+            self._refuse_changes_at([*own.only_read(), *others])
+
+    def refuse_changes_read_by_inputs(self, capture: Capture) -> None:
+        """By the code that an iterator brings. A closure keeps the values that it came with."""
+        if self._changed:
+            kept = {name for _, own in capture.functions for name in own.__code__.co_freevars}
+            self._refuse_changes_at(s for s in read_by_methods(capture) if s[1] not in kept)
+
+    def _refuse_changes_at(self, spots: Iterable[Spot]) -> None:
+        if label := next(filter(None, map(self._changed.get, spots)), None):
+            raise CaptureError(stale_variable(label))
+
+    @cached_property
+    def _changed(self) -> dict[Spot | None, str]:
+        return {spot: label for own in self._accesses for spot, label in own.spots.items()}
+
+    @cached_property
+    def _accesses(self) -> list[Accesses]:
+        """They are kept, or another object could get the address of one that they have found."""
+        pairs = zip(self._code, self._captures)
+        return [Accesses(code, capture, methods_in(capture)) for code, capture in pairs]
 
     def _may_change_themselves(self, items: Any) -> bool:
         """As a defaultdict or an iterator does when it is read, or a model when it is called."""

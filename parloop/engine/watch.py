@@ -18,11 +18,9 @@ from parloop.transport.capture import Capture, defaults_of
 from parloop.transport.contents import ITEMS_PER_CONTAINER, contents_of
 from parloop.transport.effects import effects
 from parloop.transport.instances import members_of
-from parloop.transport.keys import LiteralKeys
 from parloop.transport.modules import is_users_class
 from parloop.transport.mutators import is_users_object
 from parloop.transport.purity import assigns_or_fills
-from parloop.transport.scopes import Scope
 from parloop.transport.shared import mapping_under
 from parloop.transport.writes import Writes
 
@@ -56,14 +54,13 @@ class _Watch:
     def __init__(
         self, capture: Capture, functions: list[FunctionType], residents: Container[int]
     ) -> None:
-        self._capture, self._functions, self._residents = capture, functions, residents
+        self._capture, self._residents = capture, residents
         codes = [function.__code__ for function in functions]
         names = {name for c in codes for name in (*mentions(c).globals, *c.co_freevars)}
         names.update(*map(defaults_of, functions))
         self._variables = capture.roots + [v[:2] for v in capture.variables if v.name in names]
         self._attributes = _attributes_read_by(functions)
-        self._reads_all = any(mentions(code).names & _READS_EVERY_ATTRIBUTE for code in codes)
-        if self._reads_all:
+        if any(mentions(code).names & _READS_EVERY_ATTRIBUTE for code in codes):
             self._attributes.update(*(_fields_of(value) for _, value in self._variables))
         self._watched = self._find(self._attributes)
 
@@ -98,10 +95,7 @@ class _Watch:
         # Objects that come as inputs too are copied then, so the body sees the change there.
         excused = _all_in(alike) - _all_in(own for own in alike if id(own) in residents)
         _, body = self._capture.roots[0]
-        writes = Writes(body, self._capture)
-        excused |= {id(write.target) for write in writes.found}
-        if not self._reads_all:
-            excused |= self._forget_unread_keys(writes)
+        excused |= {id(write.target) for write in Writes(body, self._capture).found}
         # The body's `record.size` is no reason to watch a reader's `self.size`.
         classes -= set(map(type, alike))
         self._attributes.difference_update(*(dir(part) for part in inputs if type(part) in classes))
@@ -111,25 +105,9 @@ class _Watch:
             if _has_changed(each, self._attributes):
                 raise CaptureError(stale_variable(each.label))
 
-    def _forget_unread_keys(self, writes: Writes) -> set[int]:
-        """Gives the objects that only those keys lead to."""
-        keys = LiteralKeys([*writes.scopes, *map(Scope.of, self._functions)])
-        named = set(self._capture.strings())
-        read = [value for _, value in self._variables]
-        unread = []
-        for address, record in keys.records.items():
-            for key, part in islice(record.items(), ITEMS_PER_CONTAINER):
-                if keys.may_read(address, key) or key in named:
-                    read.append(part)
-                elif address in self._watched:
-                    self._watched[address].parts.pop(key, None)
-                    unread.append(part)
-        holders = (value for value in read if id(value) not in keys.records)
-        return _all_in(unread) - _all_in(holders, fence=keys.records) - keys.records.keys()
 
-
-def _all_in(values: Iterable[Any], fence: Container[int] = ()) -> set[int]:
-    return {id(part) for value in values for part in contents_of(value, fence=fence)}
+def _all_in(values: Iterable[Any]) -> set[int]:
+    return {id(part) for value in values for part in contents_of(value)}
 
 
 def _attributes_read_by(functions: list[FunctionType]) -> set[str]:
@@ -157,6 +135,8 @@ def _parts_of(value: Any, attributes: Set[str]) -> dict[Any, Any]:
         return {} if mapping_under(value) else {"bytes": samples.tobytes()}
     if type(value) is list:
         return {"length": len(value), **dict(enumerate(value[:ITEMS_PER_CONTAINER]))}
+    if type(value) is set:
+        return {"length": len(value)}
     if issubclass(type(value), dict):
         return dict(islice(dict.items(value), ITEMS_PER_CONTAINER))
     return {name: part for name, part in _fields_of(value).items() if name in attributes}

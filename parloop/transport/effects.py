@@ -62,11 +62,11 @@ class Effects:
     def __init__(self) -> None:
         self.stores: list[Path] = []  # ends with the item or attribute; no steps: the variable
         self.updates: list[Path] = []  # the left sides of += and its like
-        self.loads: list[Path] = []  # a variable, each time that its value is used
         self.reads: list[Path] = []  # ends with the item or attribute that is looked up
         # Those that are read and not called, each with its owner, unless a call has given that.
         self.attributes: set[tuple[Path | None, str]] = set()
         self.tests: set[Path] = set()  # the right sides of `in`
+        self.operands: list[tuple[Path, str]] = []  # each with its instruction's name
         self.calls: list[Call] = []
         self.discarded: set[int] = set()  # the ids of calls whose value is dropped
         self.returns: list[Any] = []
@@ -82,6 +82,12 @@ _ENDS_FLOW: Final = frozenset(
 )
 _ONLY_POPS: Final = ("POP_", "STORE_", "DELETE_", "JUMP", "END_", "LIST_", "SET_", "MAP_", "DICT_")
 _NO_EFFECT: Final = frozenset({"NOP", "NOT_TAKEN", "RESUME", "MAKE_CELL"})
+_OPERANDS: Final = {
+    **dict.fromkeys(("BINARY_OP", "COMPARE_OP", "FORMAT_WITH_SPEC"), 2),
+    **dict.fromkeys(
+        ("CONTAINS_OP", "GET_ITER", "UNPACK_SEQUENCE", "FORMAT_SIMPLE", "CONVERT_VALUE"), 1
+    ),
+}
 _JUMPS: Final = frozenset(dis.hasjump)
 
 
@@ -96,6 +102,7 @@ class Interpreter:
         self.variables = variables
         self.returns = returns
         self.stack: list[Any] = []
+        self.is_after_branches = False  # the top of the stack is that of only one
 
     @classmethod
     def effects_of(cls, code: CodeType) -> Effects:
@@ -111,6 +118,7 @@ class Interpreter:
         for step in instructions(code):
             if not flows_on:
                 self.stack = at_jumps.get(step.offset, [])
+            self.is_after_branches = step.offset in at_jumps
             if step.opcode in _JUMPS:
                 change = dis.stack_effect(step.opcode, step.arg, jump=True)
                 at_jumps[step.argval] = self.stack[: len(self.stack) + change] + [None] * change
@@ -131,9 +139,10 @@ class Interpreter:
     def execute(self, step: dis.Instruction, code: CodeType) -> None:
         name, value, found = step.opname, step.argval, self.found
         change = dis.stack_effect(step.opcode, step.arg, jump=False)
+        if name in _OPERANDS and step.argrepr != ITEM:
+            found.operands += ((p, name) for p in self.stack[-_OPERANDS[name] :] if type(p) is Path)
         if name == "LOAD_GLOBAL":
-            self.stack += [_NULL] * (change - 1)
-            self.load(Path(True, value))
+            self.stack += [*[_NULL] * (change - 1), Path(True, value)]
         elif name.startswith(("LOAD_FAST", "STORE_FAST")) or name in ("LOAD_DEREF", "STORE_DEREF"):
             self.move_variables(name, value, code)
         elif name in ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"):
@@ -197,7 +206,7 @@ class Interpreter:
         verbs = [word for word in opname.split("_") if word in ("LOAD", "STORE")]
         for verb, name in zip(verbs, names if isinstance(names, tuple) else (names,)):
             if verb == "LOAD":
-                self.load(self.variables.get(name))
+                self.stack.append(self.variables.get(name))
                 continue
             value = self.pop(1)[0]
             if name in code.co_freevars:
@@ -206,14 +215,9 @@ class Interpreter:
             else:
                 self.variables[name] = self.held(value)
 
-    def load(self, value: Any) -> None:
-        self.stack.append(value)
-        if isinstance(value, Path):
-            self.found.loads.append(value)
-
     def item_at(self, keys: list[Any]) -> str:
         """A slice has two."""
-        is_literal = len(keys) == 1 and type(keys[0]) is Constant
+        is_literal = len(keys) == 1 and type(keys[0]) is Constant and not self.is_after_branches
         return KnownItem(keys[0].value) if is_literal and not is_slice(keys[0]) else ITEM
 
     def held(self, value: Any) -> Any:

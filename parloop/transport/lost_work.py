@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import CodeType
 from typing import Any, Final
 
-from parloop.core.values import ancestors_of, is_instance
+from parloop.core.values import ancestors_of
 from parloop.transport.aliases import OWN, effects_through_aliases
 from parloop.transport.calls import called_functions
 from parloop.transport.capture import Capture
@@ -14,7 +14,7 @@ from parloop.transport.modules import is_users_function
 from parloop.transport.mutators import CHANGES_ARRAY, CHANGES_CONTAINER, NUMPY, NUMPYS_CHANGES
 from parloop.transport.purity import REPORTS, has_side_effects, reads_its_arguments
 from parloop.transport.scopes import Found, Scope
-from parloop.transport.shared import mapping_under
+from parloop.transport.shared import is_shared
 from parloop.transport.writes import Writes
 
 # No file or server stands behind their objects, as one does behind those of h5py or redis.
@@ -47,15 +47,14 @@ class LostWork(Writes):
 
     def _trace_callbacks(self, body: Any, capture: Capture) -> None:
         """What they write to is not known, so it only matters whether they do more."""
-        traced = {scope.code for scope in self.scopes}
+        traced = {scope.code for scope in self._scopes}
         for code in {function.__code__ for function in called_functions(capture)} - traced:
             found = effects(code)
             self.has_other_effects |= has_side_effects(found) or any(map(_sends, found.calls))
 
     def _note(self, target: Found, kind: str) -> None:
-        known = len(self.found)
         super()._note(target, kind)
-        self.has_other_effects |= len(self.found) == known  # the memory is shared
+        self.has_other_effects |= is_shared(target.value)
 
     def _trace_store(self, path: Path, found: Effects, scope: Scope, gives_none: bool) -> None:
         known = len(self.found)
@@ -103,8 +102,7 @@ class LostWork(Writes):
         return not libraries.isdisjoint(_IN_MEMORY) and self._note_unless_shared(holder)
 
     def _note_unless_shared(self, target: Found) -> bool:
-        parts = contents_of(target.value, into_libraries=True)
-        if any(is_instance(part, "numpy", "ndarray") and mapping_under(part) for part in parts):
+        if any(map(is_shared, contents_of(target.value, into_libraries=True))):
             return False
         self._note(target, "state")
         return True

@@ -24,6 +24,8 @@ CHANGES_ARGUMENT: Final = frozenset(
     "setattr setitem readinto recv_into".split()
 )
 NUMPYS_CHANGES: Final = CHANGES_ARGUMENT | {"at", "put", "place", "put_along_axis"}
+REFITS: Final = ("fit", "set_params")  # they change a model, and return it
+CHANGES_MODEL: Final = (*REFITS, "fit_predict", "fit_transform", "partial_fit")
 NUMPY: Final = ("np", "numpy")
 
 

@@ -12,6 +12,7 @@ from parloop.transport.mutators import (
     CHANGES_ARGUMENT,
     CHANGES_ARRAY,
     CHANGES_CONTAINER,
+    CHANGES_MODEL,
     NUMPY,
     NUMPYS_CHANGES,
     TAKES_FROM_CONTAINER,
@@ -20,7 +21,6 @@ from parloop.transport.mutators import (
 )
 
 _CHANGES: Final = CHANGES_CONTAINER | TAKES_FROM_CONTAINER | {"setdefault"}
-_CHANGES_MODEL: Final = ("fit", "fit_predict", "fit_transform", "partial_fit", "set_params")
 _SPARES_A_COPY: Final = ("copy", "overwrite_input")
 REPORTS: Final = frozenset("print debug info warning warn error".split())
 _FUNCTIONS_THAT_READ: Final = frozenset({*dir(builtins), *dir(math)}).difference(
@@ -110,7 +110,7 @@ def _changed(code: CodeType) -> list[Path]:
 
 def _works_in_place(call: Call) -> bool:
     """A plain function's `dst=` is more likely that of `Edge(src=a, dst=b)` than an array."""
-    if call.name in CHANGES_ARGUMENT or call.name in _CHANGES_MODEL or is_in_place(call):
+    if call.name in CHANGES_ARGUMENT or call.name in CHANGES_MODEL or is_in_place(call):
         return True
     return not _is_plain_function(call) and bool(outputs_of(call))
 

@@ -1,12 +1,13 @@
 """What the paths in a function's code lead to, found without running any of it."""
 
+import gc
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Set
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, Final, NamedTuple
 
 from parloop.core.errors import name_in_users_code
-from parloop.core.values import DICTS, is_instance
+from parloop.core.values import DICT_VIEWS, DICTS, is_instance
 from parloop.transport.bytecode import mentions
 from parloop.transport.capture import defaults_of
 from parloop.transport.effects import HELD_ITEM, ITEM, Call, KnownItem, Path, effects
@@ -14,6 +15,7 @@ from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_function
 from parloop.transport.mutators import is_container, is_users_object
 
+_VIEWS_OF_DICTS: Final = (*DICT_VIEWS, MappingProxyType)
 _INDEXERS: Final = frozenset({"loc", "iloc", "at", "iat", "flat", "T"})
 
 # An object's address and the name of one of its variables. No name stands for its contents.
@@ -74,13 +76,20 @@ class Scope(NamedTuple):
         return id(holder), (path.name, *path.steps)[-1]
 
     def contents_at(self, path: Path) -> Spot | None:
-        return (id(found.value), "") if (found := self.resolve(path)) else None
+        return spot_of_contents(found.value) if (found := self.resolve(path)) else None
 
     def spots_read(self) -> Iterator[Spot | None]:
         code = self.code
         paths = [Path(True, name) for name in mentions(code).globals]
         for path in *paths, *(Path(False, name) for name in self.variables), *effects(code).reads:
             yield from (self.spot_of(path), self.contents_at(path))
+
+
+def spot_of_contents(value: Any) -> Spot:
+    """`table.get` and `table.values()` show those of the table."""
+    if type(value) is BuiltinMethodType:
+        value = value.__self__
+    return id(gc.get_referents(value)[0] if type(value) in _VIEWS_OF_DICTS else value), ""
 
 
 def given_by(factory: Any) -> Found | None:

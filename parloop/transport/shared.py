@@ -7,6 +7,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from parloop.core.values import is_instance
 from parloop.transport.parcel import File, nameless_file
 
 if TYPE_CHECKING:
@@ -65,6 +66,11 @@ def root_of(array: Any) -> Any:
     while isinstance(array.base, sys.modules["numpy"].ndarray):
         array = array.base
     return array
+
+
+def is_shared(value: Any) -> bool:
+    """Whether what a worker writes to it reaches the caller."""
+    return is_instance(value, "numpy", "ndarray") and mapping_under(value) is not None
 
 
 def mapping_under(array: Any) -> tuple[Any, int] | None:

@@ -1,6 +1,6 @@
 """Finding the captured objects that a body changes, since a worker changes only its own copy."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping
 from functools import Placeholder, partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, NamedTuple
@@ -13,6 +13,7 @@ from parloop.transport.modules import is_users_namespace
 from parloop.transport.mutators import (
     CHANGES_ARGUMENT,
     CHANGES_CONTAINER,
+    REFITS,
     TAKES_FROM_CONTAINER,
     is_changed_by,
     is_container,
@@ -22,10 +23,9 @@ from parloop.transport.mutators import (
     outputs_of,
 )
 from parloop.transport.scopes import Found, Scope, Spot, attribute
-from parloop.transport.shared import mapping_under
+from parloop.transport.shared import is_shared
 
 _MOST_CALLS: Final = 300
-_REFITS: Final = ("fit", "set_params")
 _PARTIAL: Final = "an argument of partial()"
 
 
@@ -40,7 +40,7 @@ class Writes:
         """``given`` has what some of the body's parameters will be."""
         self.found: list[Write] = []
         self.spots: dict[Spot | None, str] = {}  # where they go, each with its label
-        self.scopes: list[Scope] = []
+        self._scopes: list[Scope] = []
         self._traced: dict[tuple[int, ...], bool] = {}
         self._private = capture.private
         self.returns_nothing = self._trace(Found("self", body), [], {**given}, is_body=True)
@@ -53,9 +53,6 @@ class Writes:
             for _, target, _ in self.found
             if isinstance(target, list | bytearray) or is_instance(target, "numpy", "ndarray")
         ]
-
-    def spots_read(self) -> Iterator[Spot]:
-        return filter(None, (spot for scope in self.scopes for spot in scope.spots_read()))
 
     def _effects_of(self, code: CodeType) -> Effects:
         return effects(code)
@@ -107,7 +104,7 @@ class Writes:
         key = (id(function), *(id(found.value) for found in scope.variables.values() if found))
         if key not in self._traced and len(self._traced) < _MOST_CALLS:
             self._traced[key] = False
-            self.scopes.append(scope)
+            self._scopes.append(scope)
             self._traced[key] = self._trace_code(self._effects_of(code), scope, is_body)
         return self._traced.get(key, False)
 
@@ -162,7 +159,7 @@ class Writes:
         if call.target is None:
             return False
         if owner := scope.owner(call):
-            if call.name in _REFITS and hasattr(type(owner.value), "get_params"):
+            if call.name in REFITS and hasattr(type(owner.value), "get_params"):
                 self.spots[id(owner.value), ""] = owner.label
             in_place = is_in_place(call)
             if call.name == "setdefault" and isinstance(owner.value, dict):
@@ -184,7 +181,7 @@ class Writes:
 
     def _trace_returned(self, found: Effects, scope: Scope) -> None:
         """Results that are all the same captured object would differ from worker to worker."""
-        fits = [call for call in found.calls if call.name in _REFITS]
+        fits = [call for call in found.calls if call.name in REFITS]
         models = {id(call): owner for call in fits if (owner := scope.owner(call))}
         models = {key: m for key, m in models.items() if hasattr(type(m.value), "get_params")}
         changed = [model.value for model in models.values()]
@@ -199,6 +196,6 @@ class Writes:
     def _note(self, target: Found, kind: str) -> None:
         if target.label == "self":  # as when the body is `out.append`
             target = target._replace(label=name_in_users_code(target.value))
-        if not (is_instance(target.value, "numpy", "ndarray") and mapping_under(target.value)):
+        if not is_shared(target.value):
             self.found.append(Write(target.label, target.value, kind))
             self.spots[id(target.value), ""] = target.label

@@ -8,7 +8,7 @@ import weakref
 from collections import defaultdict
 from contextlib import chdir, closing
 from dataclasses import asdict, dataclass
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from itertools import chain, cycle, islice
 from pathlib import Path
 from xml.etree import ElementTree
@@ -502,63 +502,6 @@ def test_a_watched_iterator_is_freed_with_its_loop(backend):
         assert len(foreach(inputs).dopar(lambda n: n * sizes[0])) == 99
         del inputs
         assert reference() is None
-
-
-def tallied(record, key="rows"):
-    for n in range(300):
-        record[key] += 1
-        yield n
-
-
-def test_an_iterator_and_the_body_may_use_different_keys_of_a_dict(backend):
-    state = {"rows": 0, "seen": [], "scale": 2, "limits": {"top": 9, "hits": 0}}
-
-    def numbers():
-        for n in range(300):
-            state["rows"] += 1
-            state["seen"].append(n * state["scale"])
-            state["limits"]["hits"] = n
-            yield n
-
-    found = foreach(numbers()).dopar(lambda n: min(n * state["scale"], state["limits"].get("top")))
-    assert found == [min(2 * n, 9) for n in range(300)]
-    assert state["rows"] == len(state["seen"]) == 300
-
-
-@pytest.mark.parametrize("kind", [dict, partial(defaultdict, list)], ids=["dict", "defaultdict"])
-@pytest.mark.parametrize(
-    "read",
-    [
-        "state['rows']",
-        "state.get('rows')",
-        "len(state['seen'])",
-        "state['scale'] + state['ROWS'.lower()]",
-        "state['scale'], str(state)",
-        "state['scale'], str(outer)",
-        "state['scale'], {**state}",
-        "state['scale'], outer['state']['rows']",
-        "state['scale'], [own['rows'] for own in outer.values()]",
-        "state['scale'], (lambda own: own['rows'])(state)",
-        "state['scale'], f'{state}'",
-    ],
-)
-def test_a_key_that_an_iterator_changes_is_refused_however_it_is_read(backend, kind, read):
-    state = kind({"scale": 2, "rows": 0} | ({"seen": []} if kind is dict else {}))
-    variables = {"state": state, "outer": {"state": state}, "__name__": __name__}
-    source = """def numbers():
-        for n in range(300):
-            state["rows"] += 1
-            state["seen"].append(n)
-            yield n"""
-    exec(source, variables)
-    with pytest.raises(CaptureError, match=r"reads `(state|outer)`"):
-        foreach(variables["numbers"]()).dopar(eval(f"lambda n: ({read})", variables))
-
-
-def test_a_computed_key_may_be_any(backend):
-    state = {"rows": 0, "scale": 2}
-    with pytest.raises(CaptureError, match="reads `record`"):
-        foreach(tallied(state, "scale")).dopar(lambda n: n * state["scale"])
 
 
 def test_an_iterator_that_changes_the_folder_or_the_environment_is_refused(
