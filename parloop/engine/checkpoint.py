@@ -210,8 +210,10 @@ class Checkpoint:
         self._left_out[position] = digest, left_out
 
 
-class _KeylessWrites(Writes):
-    """Stored fingerprints rest on this: a container's first item stands for `log["lines"]`."""
+class _DirectWrites(Writes):
+    """What stored fingerprints rest on. A container's first item stands for `log["lines"]`."""
+
+    sees_through = False
 
     class _Interpreter(Interpreter):
         def item_at(self, keys: list[Any]) -> str:
@@ -220,12 +222,15 @@ class _KeylessWrites(Writes):
     def _effects_of(self, code: CodeType) -> Effects:
         return self._Interpreter.effects_of(code)
 
+    def _trace_indirectly(self, *_: Any) -> bool:
+        return False
+
 
 def _fingerprint(
     job: Job, capture: Capture, make: type[Digest]
 ) -> tuple[str, dict[str, str], list[str]]:
     """It leaves out the caches that the body fills and the lists that it only appends to."""
-    writes = _KeylessWrites(job.body, capture).found
+    writes = _DirectWrites(job.body, capture).found
     is_read = {write.label for write in writes if write.kind not in ("cache", "output")}
     unread = [write for write in writes if write.label not in is_read]
     digest = make(

@@ -107,7 +107,7 @@ class Source:
         capture = Capture([("self", self.compute)])
         writes = Writes(self.compute, capture).found + LostWork(self.compute, capture, {}).found
         return bool(capture.generators) or any(
-            kind != "cache" or not isinstance(target, dict) for _, target, kind in writes
+            kind != "cache" or not isinstance(target, dict) for _, target, kind, _ in writes
         )
 
     def require_unspent(self) -> None:

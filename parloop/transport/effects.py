@@ -13,6 +13,7 @@ from parloop.transport.bytecode import inner_code, instructions
 
 ITEM: Final = "[]"
 HELD_ITEM: Final = "[]="  # an item by way of a local variable, which for an array may be a copy
+SUPER: Final = "super()."  # before the name of a method
 
 
 class KnownItem(str):
@@ -61,12 +62,13 @@ class Attribute(NamedTuple):
 class Effects:
     def __init__(self) -> None:
         self.stores: list[Path] = []  # ends with the item or attribute; no steps: the variable
+        self.assignments: list[tuple[Path, Any]] = []  # to attributes, each with its value
         self.updates: list[Path] = []  # the left sides of += and its like
         self.reads: list[Path] = []  # ends with the item or attribute that is looked up
         # Those that are read and not called, each with its owner, unless a call has given that.
         self.attributes: set[tuple[Path | None, str]] = set()
         self.tests: set[Path] = set()  # the right sides of `in`
-        self.operands: list[tuple[Path, str]] = []  # each with its instruction's name
+        self.operands: list[tuple[Path | Call, str]] = []  # each with its instruction's name
         self.calls: list[Call] = []
         self.discarded: set[int] = set()  # the ids of calls whose value is dropped
         self.returns: list[Any] = []
@@ -77,6 +79,7 @@ class Effects:
 
 
 _NULL: Final = object()  # the spare slot beside a callable
+_UPDATED: Final = object()  # what `+=` gives, which for an array is the same one
 _ENDS_FLOW: Final = frozenset(
     {"RETURN_VALUE", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD"}
 )
@@ -85,7 +88,15 @@ _NO_EFFECT: Final = frozenset({"NOP", "NOT_TAKEN", "RESUME", "MAKE_CELL"})
 _OPERANDS: Final = {
     **dict.fromkeys(("BINARY_OP", "COMPARE_OP", "FORMAT_WITH_SPEC"), 2),
     **dict.fromkeys(
-        ("CONTAINS_OP", "GET_ITER", "UNPACK_SEQUENCE", "FORMAT_SIMPLE", "CONVERT_VALUE"), 1
+        (
+            "CONTAINS_OP",
+            "GET_ITER",
+            "UNPACK_SEQUENCE",
+            "FORMAT_SIMPLE",
+            "CONVERT_VALUE",
+            "LOAD_SPECIAL",
+        ),
+        1,
     ),
 }
 _JUMPS: Final = frozenset(dis.hasjump)
@@ -102,7 +113,7 @@ class Interpreter:
         self.variables = variables
         self.returns = returns
         self.stack: list[Any] = []
-        self.is_after_branches = False  # the top of the stack is that of only one
+        self.since_branches = 0  # instructions. Where they meet, the stack is that of only one.
 
     @classmethod
     def effects_of(cls, code: CodeType) -> Effects:
@@ -118,7 +129,7 @@ class Interpreter:
         for step in instructions(code):
             if not flows_on:
                 self.stack = at_jumps.get(step.offset, [])
-            self.is_after_branches = step.offset in at_jumps
+            self.since_branches = 0 if step.offset in at_jumps else self.since_branches + 1
             if step.opcode in _JUMPS:
                 change = dis.stack_effect(step.opcode, step.arg, jump=True)
                 at_jumps[step.argval] = self.stack[: len(self.stack) + change] + [None] * change
@@ -140,7 +151,8 @@ class Interpreter:
         name, value, found = step.opname, step.argval, self.found
         change = dis.stack_effect(step.opcode, step.arg, jump=False)
         if name in _OPERANDS and step.argrepr != ITEM:
-            found.operands += ((p, name) for p in self.stack[-_OPERANDS[name] :] if type(p) is Path)
+            operands = self.stack[-_OPERANDS[name] :]
+            found.operands += ((own, name) for own in operands if isinstance(own, Path | Call))
         if name == "LOAD_GLOBAL":
             self.stack += [*[_NULL] * (change - 1), Path(True, value)]
         elif name.startswith(("LOAD_FAST", "STORE_FAST")) or name in ("LOAD_DEREF", "STORE_DEREF"):
@@ -164,7 +176,7 @@ class Interpreter:
                 found.updates.append(left)
             else:
                 found.updates_elsewhere = True
-            self.stack.append(None)
+            self.stack.append(_UPDATED)
         elif name == "CONTAINS_OP":
             if isinstance(container := self.pop(2)[1], Path):
                 found.tests.add(container)
@@ -173,7 +185,15 @@ class Interpreter:
             owner, *keys = self.pop(-change)[name != "DELETE_SUBSCR" :]
             self.store(owner, self.item_at(keys))
         elif name in ("STORE_ATTR", "DELETE_ATTR"):
-            self.store(self.pop(-change)[-1], value)
+            *assigned, owner = self.pop(-change)
+            self.store(owner, value)
+            if isinstance(owner, Path) and assigned and assigned[0] is not _UPDATED:
+                is_known = self.since_branches > 1  # the owner has been loaded after the value
+                found.assignments.append((owner.then(value), assigned[0] if is_known else None))
+        elif name == "LOAD_SUPER_ATTR":
+            owner = self.pop(3)[-1]
+            self.stack += [_NULL] * (change + 2)
+            self.stack.append(owner.then(SUPER + value) if isinstance(owner, Path) else None)
         elif name == "STORE_GLOBAL":
             self.pop(1)
             found.stores.append(Path(True, value))
@@ -217,7 +237,7 @@ class Interpreter:
 
     def item_at(self, keys: list[Any]) -> str:
         """A slice has two."""
-        is_literal = len(keys) == 1 and type(keys[0]) is Constant and not self.is_after_branches
+        is_literal = len(keys) == 1 and type(keys[0]) is Constant and self.since_branches
         return KnownItem(keys[0].value) if is_literal and not is_slice(keys[0]) else ITEM
 
     def held(self, value: Any) -> Any:

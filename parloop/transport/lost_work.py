@@ -9,11 +9,12 @@ from parloop.transport.aliases import OWN, effects_through_aliases
 from parloop.transport.calls import called_functions
 from parloop.transport.capture import Capture
 from parloop.transport.contents import contents_of
+from parloop.transport.dispatch import special_methods
 from parloop.transport.effects import Call, Constant, Effects, Path, effects
-from parloop.transport.modules import is_users_function
+from parloop.transport.modules import is_users_class, is_users_function
 from parloop.transport.mutators import CHANGES_ARRAY, CHANGES_CONTAINER, NUMPY, NUMPYS_CHANGES
 from parloop.transport.purity import REPORTS, has_side_effects, reads_its_arguments
-from parloop.transport.scopes import Found, Scope
+from parloop.transport.scopes import AnyInstance, Found, Scope
 from parloop.transport.shared import is_shared
 from parloop.transport.writes import Writes
 
@@ -59,16 +60,22 @@ class LostWork(Writes):
     def _trace_store(self, path: Path, found: Effects, scope: Scope, gives_none: bool) -> None:
         known = len(self.found)
         super()._trace_store(path, found, scope, gives_none)
-        if len(self.found) == known and path.name != OWN.name:
+        if len(self.found) == known and not _is_judged_elsewhere(path, scope):
             self.has_other_effects |= not self._note_librarys(path, scope)
 
     def _trace_call(self, call: Call, scope: Scope) -> bool:
         known = len(self.found)
         gives_none = super()._trace_call(call, scope)
-        if (callee := scope.resolve(call.target)) and is_users_function(callee.value):
+        callee = scope.resolve(call.target)
+        if callee and isinstance(callee.value, type) and is_users_class(callee.value):
+            return False
+        methods = self._dispatch.callees_of(call, scope)
+        if (callee and is_users_function(callee.value)) or self._dispatch.are_certain(
+            call, methods
+        ):
             self.has_other_effects |= id(call) in self._dropped and not gives_none
             return gives_none
-        if len(self.found) > known or _fills_own_object(call):
+        if (len(self.found) > known and not methods) or _fills_own_object(call):
             return gives_none
         if call.name in REPORTS:
             self.reports |= "file" not in call.keywords
@@ -106,6 +113,13 @@ class LostWork(Writes):
             return False
         self._note(target, "state")
         return True
+
+
+def _is_judged_elsewhere(store: Path, scope: Scope) -> bool:
+    """It goes to an object that the body has made, or through the user's `__setitem__`."""
+    if not (owner := scope.resolve(store.owner)):
+        return store.name == OWN.name
+    return type(owner.value) is AnyInstance or bool(special_methods(owner, ("setitem",)))
 
 
 def _sends(call: Call) -> bool:

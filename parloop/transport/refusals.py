@@ -22,9 +22,10 @@ class Checks:
         self, body: Any, capture: Capture, writes: Writes, samples: dict[str, Any]
     ) -> None:
         """``samples`` has an input for some of the parameters."""
-        self._check(capture, writes)
+        self._refuse(capture, writes)
         if writes.returns_nothing or samples:
             self._check_work(body, capture, samples)
+        self._warn(writes)
 
     def check_setup(self, body: Any, setup: dict[str, Any]) -> None:
         """With `.setup(out=lambda: out)`, the body's parameter is as good as captured."""
@@ -38,21 +39,25 @@ class Checks:
         self._check(capture, Writes(None, capture))
 
     def _check(self, capture: Capture, writes: Writes) -> None:
+        self._refuse(capture, writes)
+        self._warn(writes)
+
+    def _refuse(self, capture: Capture, writes: Writes) -> None:
         if capture.handle_in_use() and (handle := WithoutIdleConstructors(capture).handle_in_use()):
             _refuse_handle(*handle)
         _refuse_carried(writes)
-        lost = next(
-            (_lost_write(write.label) for write in writes.found if write.kind != "cache"), None
-        )
-        if lost and writes.returns_nothing:
+        if writes.returns_nothing and (lost := _first_lost(writes)):
             raise lost
-        if self._warn_of([write.label for write in writes.found]):
-            self.lost_write = self.lost_write or lost
+
+    def _warn(self, writes: Writes) -> None:
+        """Many classes keep a cache, which their users need not hear of."""
+        if self._warn_of([w.label for w in writes.found if w.is_direct or w.kind != "cache"]):
+            self.lost_write = self.lost_write or _first_lost(writes)
 
     def _check_work(self, body: Any, capture: Capture, samples: dict[str, Any]) -> None:
         """A body may well change its copy of an input in order to save or print it."""
         work = LostWork(body, capture, {name: Found(name, samples[name]) for name in samples})
-        labels = [label for label, _, kind in work.found if kind != "cache"]
+        labels = [label for label, _, kind, _ in work.found if kind != "cache"]
         if not labels or not work.returns_nothing or work.has_other_effects:
             return
         variable = labels[0].partition(".")[0]
@@ -73,13 +78,19 @@ class Checks:
 
 
 def _refuse_carried(writes: Writes) -> None:
-    for label, _, kind in writes.found:
+    for label, _, kind, _ in writes.found:
         if kind == "carried":
             raise CaptureError(
                 f"The body changes `{label}`, which comes from outside the loop, so each result "
                 "would depend on what the same worker ran before. Work on a copy made in the "
                 "body: sklearn.clone(model), array.copy(), rng.permutation(array)."
             )
+
+
+def _first_lost(writes: Writes) -> CaptureError | None:
+    """An indirect one may just count a class's instances, in a body that is there for its files."""
+    lost = (write for write in writes.found if write.is_direct and write.kind != "cache")
+    return next((_lost_write(write.label) for write in lost), None)
 
 
 def _lost_write(label: str) -> CaptureError:

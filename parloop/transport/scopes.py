@@ -10,7 +10,7 @@ from parloop.core.errors import name_in_users_code
 from parloop.core.values import DICT_VIEWS, DICTS, is_instance
 from parloop.transport.bytecode import mentions
 from parloop.transport.capture import defaults_of
-from parloop.transport.effects import HELD_ITEM, ITEM, Call, KnownItem, Path, effects
+from parloop.transport.effects import HELD_ITEM, ITEM, SUPER, Call, KnownItem, Path, effects
 from parloop.transport.instances import members_of
 from parloop.transport.modules import is_users_function
 from parloop.transport.mutators import is_container, is_users_object
@@ -27,19 +27,38 @@ class Found(NamedTuple):
     value: Any
 
 
+class AnyInstance:
+    """It stands for those of a class that code makes, or finds in ways that are not followed."""
+
+    def __init__(self, cls: type, assigned_names: Set[str]) -> None:
+        self.cls = cls
+        self.assigned_names = assigned_names  # by any code, so they may hide the class's own
+        self.attributes: dict[str, Found | None] = {}
+
+    def assign(self, name: str, given: Found | None) -> None:
+        """An attribute is known as long as it is always one object."""
+        earlier = self.attributes.setdefault(name, given)
+        if not (earlier and given and earlier.value is given.value):
+            self.attributes[name] = None
+
+
 class Scope(NamedTuple):
     code: CodeType
     namespace: dict[str, Any]
     variables: dict[str, Found | None]
+    sees_through: bool = False  # `super()`, and properties that only return something
 
     @classmethod
-    def of(cls, function: FunctionType, without: Set[int] = frozenset()) -> Scope:
+    def of(
+        cls, function: FunctionType, without: Set[int] = frozenset(), sees_through: bool = False
+    ) -> Scope:
         """Its closure and defaults, but for the objects at some addresses."""
         cells = zip(function.__code__.co_freevars, function.__closure__ or ())
         held = {name: cell.cell_contents for name, cell in cells if cell != CellType()}
         held |= defaults_of(function)
         kept = {name: value for name, value in held.items() if id(value) not in without}
-        return cls(function.__code__, function.__globals__, {k: Found(k, kept[k]) for k in kept})
+        variables: dict[str, Found | None] = {name: Found(name, kept[name]) for name in kept}
+        return cls(function.__code__, function.__globals__, variables, sees_through)
 
     def owner(self, call: Call) -> Found | None:
         return self.resolve(call.target.owner) if call.target and call.target.steps else None
@@ -61,10 +80,20 @@ class Scope(NamedTuple):
                 value = _item_at(value, step.key)
             elif step in (ITEM, HELD_ITEM):
                 value = _sample_item(value, is_held=step == HELD_ITEM)
+            elif step.startswith(SUPER) and self.sees_through:
+                value = _inherited(value, self.variables.get("__class__"), step.removeprefix(SUPER))
             elif step not in _INDEXERS or not is_container(value):
-                label, value = f"{label}.{step}", attribute(value, step)
+                label, value = self._attribute_of(found, step)
             found = None if value is None else Found(label, value)
         return found
+
+    def _attribute_of(self, owner: Found, name: str) -> Found:
+        if type(owner.value) is AnyInstance and (given := owner.value.attributes.get(name)):
+            return given
+        value = attribute(owner.value, name)
+        if self.sees_through and type(value) is property and is_users_function(value.fget):
+            value = _got_by(value.fget, owner)
+        return Found(f"{owner.label}.{name}", value)
 
     def spot_of(self, path: Path) -> Spot | None:
         """Where the variable or attribute is kept. For a closure's, its value has to do."""
@@ -83,6 +112,18 @@ class Scope(NamedTuple):
         paths = [Path(True, name) for name in mentions(code).globals]
         for path in *paths, *(Path(False, name) for name in self.variables), *effects(code).reads:
             yield from (self.spot_of(path), self.contents_at(path))
+
+
+def _got_by(getter: Any, owner: Found) -> Any:
+    scope, code = Scope.of(getter), getter.__code__
+    scope.variables.update(zip(code.co_varnames, [owner]))
+    paths = [path for path in effects(code).returns if is_whole(path)]
+    return found.value if paths and (found := scope.resolve(paths[0])) else None
+
+
+def is_whole(path: Any) -> bool:
+    """Whether it leads to an object itself, where an item of it could be a copy."""
+    return type(path) is Path and {ITEM, HELD_ITEM}.isdisjoint(path.steps)
 
 
 def spot_of_contents(value: Any) -> Spot:
@@ -111,15 +152,27 @@ def given_by(factory: Any) -> Found | None:
 
 def attribute(owner: Any, name: str) -> Any:
     """Like getattr, but it runs no code and does not look into libraries."""
+    if type(owner) is AnyInstance:
+        return None if name in owner.assigned_names else _inherited(owner, None, name)
     if not is_users_object(owner):
         return None
-    if name in (members := members_of(owner)) and not isinstance(owner, type):
+    if not isinstance(owner, type) and name in (members := members_of(owner)):
         return members[name]
-    for cls in (owner if isinstance(owner, type) else type(owner)).__mro__:
+    return _inherited(owner, None, name)
+
+
+def _inherited(owner: Any, after: Found | None, name: str) -> Any:
+    """From the owner's classes, or as by `super()` from those after one."""
+    is_class = isinstance(owner, type)
+    own = owner if is_class else owner.cls if type(owner) is AnyInstance else type(owner)
+    classes = own.__mro__
+    for cls in (
+        classes[classes.index(after.value) + 1 :] if after and after.value in classes else classes
+    ):
         if name in vars(cls):
             value = vars(cls)[name]
             if isinstance(value, FunctionType | classmethod | staticmethod):
-                return value.__get__(*(None, owner) if isinstance(owner, type) else (owner,))
+                return value.__get__(None if is_class else owner, own)
             return value
     return None
 

@@ -8,7 +8,15 @@ from typing import Any, Final, NamedTuple
 from parloop.core.errors import name_in_users_code
 from parloop.core.values import ATOMS, is_instance
 from parloop.transport.capture import Capture
-from parloop.transport.effects import HELD_ITEM, ITEM, Call, Constant, Effects, Path, effects
+from parloop.transport.dispatch import (
+    Dispatch,
+    callbacks_of,
+    is_inherited,
+    note_attributes,
+    special_methods,
+    wrapped_by,
+)
+from parloop.transport.effects import ITEM, Call, Constant, Effects, Path, effects
 from parloop.transport.modules import is_users_namespace
 from parloop.transport.mutators import (
     CHANGES_ARGUMENT,
@@ -22,7 +30,7 @@ from parloop.transport.mutators import (
     moves_on,
     outputs_of,
 )
-from parloop.transport.scopes import Found, Scope, Spot, attribute
+from parloop.transport.scopes import Found, Scope, Spot, attribute, is_whole
 from parloop.transport.shared import is_shared
 
 _MOST_CALLS: Final = 300
@@ -33,15 +41,20 @@ class Write(NamedTuple):
     label: str
     target: Any
     kind: str  # "cache", "output" (never read back), "state" or "carried" (into later results)
+    is_direct: bool  # not by way of a constructor, an operator, or a method of an unknown object
 
 
 class Writes:
+    sees_through = True
+
     def __init__(self, body: Any, capture: Capture, given: Mapping[str, Found] = {}) -> None:
         """``given`` has what some of the body's parameters will be."""
         self.found: list[Write] = []
         self.spots: dict[Spot | None, str] = {}  # where they go, each with its label
         self._scopes: list[Scope] = []
-        self._traced: dict[tuple[int, ...], bool] = {}
+        self._traced: dict[bool, dict[tuple[int, ...], bool]] = {True: {}, False: {}}
+        self._is_direct = True
+        self._dispatch = Dispatch(capture)
         self._private = capture.private
         self.returns_nothing = self._trace(Found("self", body), [], {**given}, is_body=True)
         self._trace_callbacks(body, capture)
@@ -50,7 +63,7 @@ class Writes:
         """The arrays and lists among what is written to."""
         return [
             target
-            for _, target, _ in self.found
+            for _, target, _, _ in self.found
             if isinstance(target, list | bytearray) or is_instance(target, "numpy", "ndarray")
         ]
 
@@ -91,24 +104,38 @@ class Writes:
             owner = Found(label.rpartition(".")[0] or label, function.__self__)
             inner = Found(label, function.__func__)
             return self._trace(inner, [owner, *arguments], keywords, is_body)
+        if isinstance(function, type):
+            self._trace_indirectly(self._dispatch.constructors_of(function), arguments, keywords)
+            return False
         if type(function) is not FunctionType:
             method = attribute(function, "__call__")
-            is_method = type(method) is MethodType and not isinstance(function, type)
+            is_method = type(method) is MethodType
             return is_method and self._trace(Found(label, method), arguments, keywords, is_body)
+        self._trace_indirectly(wrapped_by(callee), arguments, keywords)
         if not is_users_namespace(function.__globals__):
             return False
 
         code = function.__code__
-        scope = Scope.of(function, without=self._private)
+        scope = Scope.of(function, self._private, self.sees_through)
         scope.variables.update(zip(code.co_varnames[: code.co_argcount], arguments), **keywords)
         key = (id(function), *(id(found.value) for found in scope.variables.values() if found))
-        if key not in self._traced and len(self._traced) < _MOST_CALLS:
-            self._traced[key] = False
+        traced = self._traced[self._is_direct]
+        if key not in traced and len(traced) < _MOST_CALLS:
+            traced[key] = False
             self._scopes.append(scope)
-            self._traced[key] = self._trace_code(self._effects_of(code), scope, is_body)
-        return self._traced.get(key, False)
+            traced[key] = self._trace_code(self._effects_of(code), scope, is_body)
+        return traced.get(key, False)
+
+    def _trace_indirectly(
+        self, methods: list[Found], arguments: list[Found | None], keywords: dict[str, Found | None]
+    ) -> bool:
+        was_direct, self._is_direct = self._is_direct, False
+        give_none = [self._trace(method, arguments, keywords) for method in methods]
+        self._is_direct = was_direct
+        return bool(methods) and all(give_none)
 
     def _trace_code(self, found: Effects, scope: Scope, is_body: bool) -> bool:
+        note_attributes(found, scope)
         gives_none = {id(call) for call in found.calls if self._trace_call(call, scope)}
         returns_nothing = all(
             id(value) in gives_none or (type(value) is Constant and value.value is None)
@@ -119,6 +146,8 @@ class Writes:
         for path in found.updates:
             if (target := scope.resolve(path)) and is_container(target.value):
                 self._note(target, "state")
+        for operand, names in self._dispatch.operations(found, scope):
+            self._trace_indirectly(special_methods(operand, names), [], {})
         if is_body:
             self._trace_returned(found, scope)
         return returns_nothing
@@ -133,7 +162,7 @@ class Writes:
         kind = "cache" if is_cache else "state" if is_looked_up else "output"
         if not path.steps:
             variable = scope.resolve(path)
-            self.found.append(Write(path.name, variable and variable.value, kind))
+            self.found.append(Write(path.name, variable and variable.value, kind, self._is_direct))
             self.spots[scope.spot_of(path)] = path.name
         elif target := scope.resolve(owner):
             if is_item and is_container(target.value):
@@ -141,7 +170,8 @@ class Writes:
                 self._note(target, kind if is_mapping or not is_cache else "state")
             elif not is_item and is_users_object(target.value):
                 label = f"{target.label}.{path.steps[-1]}"
-                self.found.append(Write(label, attribute(target.value, path.steps[-1]), kind))
+                value = attribute(target.value, path.steps[-1])
+                self.found.append(Write(label, value, kind, self._is_direct))
                 self.spots[scope.spot_of(path)] = label
             elif not is_item and type(target.value) is not ModuleType:
                 self.spots[scope.contents_at(owner)] = target.label  # a library may read any part
@@ -156,7 +186,12 @@ class Writes:
         if call.name in CHANGES_ARGUMENT and first and is_container(first.value):
             self._note(first, "carried" if call.name == "shuffle" else "state")
             return call.name not in ("heappop", "heappop_max", "readinto", "recv_into")
-        if call.target is None:
+        self._trace_indirectly(callbacks_of(call, scope), [], {})
+        if methods := self._dispatch.callees_of(call, scope):
+            give_none = self._trace_indirectly(methods, arguments, keywords)
+            if give_none and self._dispatch.are_certain(call, methods):
+                return True
+        if call.target is None or is_inherited(call):
             return False
         if owner := scope.owner(call):
             if call.name in REFITS and hasattr(type(owner.value), "get_params"):
@@ -188,8 +223,7 @@ class Writes:
         changed += [write.target for write in self.found if write.kind != "cache"]
         for returned in found.returns:
             for part in returned if type(returned) is list else [returned]:
-                is_whole = type(part) is Path and not {ITEM, HELD_ITEM} & set(part.steps)
-                result = scope.resolve(part) if is_whole else models.get(id(part))
+                result = scope.resolve(part) if is_whole(part) else models.get(id(part))
                 if result and any(result.value is v for v in changed if type(v) not in ATOMS):
                     self._note(result, "carried")
 
@@ -197,5 +231,5 @@ class Writes:
         if target.label == "self":  # as when the body is `out.append`
             target = target._replace(label=name_in_users_code(target.value))
         if not is_shared(target.value):
-            self.found.append(Write(target.label, target.value, kind))
+            self.found.append(Write(target.label, target.value, kind, self._is_direct))
             self.spots[id(target.value), ""] = target.label

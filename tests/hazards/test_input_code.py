@@ -3,6 +3,7 @@
 import itertools
 import threading
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache, partial, singledispatch
 
@@ -114,13 +115,15 @@ def test_a_lost_write_is_named(backend, run):
     def note(x):
         finished.append(x)
 
-    with pytest.warns(ParloopWarning, match="`finished`") as caught:
-        if run is through_joblib:
-            run(note)
-        else:
-            with pytest.raises(CaptureError, match="`finished`"):
-                run(note)
-    assert len(caught) == 1
+    is_refused, is_warned = run is not through_joblib, run in (through_joblib, *STREAMED.values())
+    with (
+        pytest.warns(ParloopWarning, match="`finished`")
+        if is_warned
+        else nullcontext([]) as caught,
+        pytest.raises(CaptureError, match="`finished`") if is_refused else nullcontext(),
+    ):
+        run(note)
+    assert len(caught) == is_warned
 
 
 def test_a_cache_of_the_bodys_does_not_hide_a_tasks_lost_write(backend):

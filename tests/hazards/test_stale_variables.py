@@ -114,6 +114,7 @@ def test_it_is_refused(backend, change, item, body):
         ("log.lines.append(n)", "n", "lambda n: f'{n} {log}'"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The body changes `Counted.made`")
 def test_what_does_not_read_the_change_runs(backend, change, item, body):
     loop, function = program(change, item, body)
     expected = loop.do(function)
