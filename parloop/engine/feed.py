@@ -94,7 +94,7 @@ class Feed:
 
     @cached_property
     def _surroundings(self) -> list[str]:
-        return surroundings_among(own.names) if (own := self._unseen_suppliers) else []
+        return surroundings_among(own.all_names) if (own := self._unseen_suppliers) else []
 
     @cached_property
     def _watched_rows(self) -> Any:

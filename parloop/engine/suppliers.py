@@ -91,7 +91,12 @@ class Suppliers:
     def sample(self) -> list[Any]:
         """Some of the objects that it could give, by way of the attributes that its code names."""
         roots = [*self._code, *self._held.values(), *(v.value for v in self.capture.variables)]
-        return [found for root in roots for found in contents_of(root, names=self.names)]
+        return [found for root in roots for found in contents_of(root, names=self._names)]
+
+    @property
+    def all_names(self) -> set[str]:
+        """Those in methods that it never calls too."""
+        return set().union(*(capture.names for capture in self._captures))
 
     def has_met(self, value: Any) -> bool:
         return id(value) in self._body_capture.met or id(value) in self.capture.met
@@ -140,7 +145,7 @@ class Suppliers:
         """A cached property counts, since it assigns where no code of the user's does."""
         is_unread = any(
             (type(value) is GeneratorType and id(value) not in self._held)
-            or (type(value) is cached_property and value.attrname in self.names)
+            or (type(value) is cached_property and value.attrname in self._names)
             for value in self.capture.met.values()
         )
         return is_unread or any(map(_is_unknown_callback, self._held.values()))
@@ -163,7 +168,7 @@ class Suppliers:
             self._look_into(part)
 
     @cached_property
-    def names(self) -> set[str]:
+    def _names(self) -> set[str]:
         return {name for own in self.functions for name in mentions(own.__code__).names}
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, Final
 
 from parloop.transport.capture import Capture
@@ -63,6 +64,8 @@ class Dispatch:
 
     def operations(self, found: Effects, scope: Scope) -> Iterator[tuple[Found, tuple[str, ...]]]:
         """The user's objects that meet an operator or a library, with the methods that may run."""
+        if not self._has_users_objects:
+            return
         uses = found.operands.copy()
         uses += ((path, "INPLACE_OP") for path in found.updates)
         for paths, use in (found.reads, "BINARY_SUBSCR"), (found.stores, "STORE_SUBSCR"):
@@ -81,12 +84,16 @@ class Dispatch:
         found = scope.resolve(operand)
         if found and (type(found.value) is AnyInstance or is_users_class(type(found.value))):
             return found
-        return found if found and type(found.value).__name__ == "SimpleNamespace" else None
+        return found if found and type(found.value) is SimpleNamespace else None
 
     def _instance_of(self, cls: type) -> Found:
         if cls not in self._instances:
             self._instances[cls] = AnyInstance(cls, self._assigned)
         return Found(cls.__name__, self._instances[cls])
+
+    @cached_property
+    def _has_users_objects(self) -> bool:
+        return bool(self._classes) or SimpleNamespace in map(type, self._capture.met.values())
 
     @cached_property
     def _assigned(self) -> set[str]:

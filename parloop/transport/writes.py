@@ -30,7 +30,7 @@ from parloop.transport.mutators import (
     moves_on,
     outputs_of,
 )
-from parloop.transport.scopes import Found, Scope, Spot, attribute, is_whole
+from parloop.transport.scopes import AnyInstance, Found, Scope, Spot, attribute, is_whole
 from parloop.transport.shared import is_shared
 
 _MOST_CALLS: Final = 300
@@ -173,7 +173,7 @@ class Writes:
                 value = attribute(target.value, path.steps[-1])
                 self.found.append(Write(label, value, kind, self._is_direct))
                 self.spots[scope.spot_of(path)] = label
-            elif not is_item and type(target.value) is not ModuleType:
+            elif not is_item and type(target.value) not in (ModuleType, AnyInstance):
                 self.spots[scope.contents_at(owner)] = target.label  # a library may read any part
 
     def _trace_call(self, call: Call, scope: Scope) -> bool:
