@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any, Final
 
 from parloop.transport.capture import Capture
-from parloop.transport.effects import ITEM, SUPER, Call, Effects, Path
+from parloop.transport.effects import ITEM, SUPER, Call, Effects, Path, effects
 from parloop.transport.modules import is_users_class, is_users_function
 from parloop.transport.mutators import is_changed_by, is_users_object
 from parloop.transport.purity import REPORTS
@@ -113,8 +113,9 @@ def callbacks_of(call: Call, scope: Scope) -> list[Found]:
     callbacks = []
     for path in *call.arguments, *call.keywords.values():
         if type(path) is Path and path.steps and (owner := scope.resolve(path.owner)):
-            if is_changed_by(owner.value, name := path.steps[-1]):
-                callbacks.append(Found(owner.label, getattr(owner.value, name, None)))
+            name = path.steps[-1]
+            if is_changed_by(owner.value, name) and hasattr(type(owner.value), name):
+                callbacks.append(Found(owner.label, getattr(owner.value, name)))
             else:
                 callbacks += _methods_of(owner, [name])
     return callbacks
@@ -122,10 +123,12 @@ def callbacks_of(call: Call, scope: Scope) -> list[Found]:
 
 def wrapped_by(wrapper: Found) -> list[Found]:
     """What a decorator's function hands its `*args` on to."""
-    if not wrapper.value.__code__.co_flags & _TAKES_ARGS:
+    label, function = wrapper
+    if not (function.__code__.co_flags & _TAKES_ARGS and function.__closure__):
         return []
-    held = Scope.of(wrapper.value).variables.values()
-    return [Found(wrapper.label, own.value) for own in held if own and is_users_function(own.value)]
+    starred = (call.target for call in effects(function.__code__).calls if not call.arguments)
+    callees = filter(None, map(Scope.of(function).resolve, starred))
+    return [Found(label, callee) for _, callee in callees if is_users_function(callee)]
 
 
 def note_attributes(found: Effects, scope: Scope) -> None:
@@ -146,7 +149,7 @@ def _methods_of(owner: Found, names: list[str]) -> list[Found]:
 
 def _leads_to_users_code(call: Call, scope: Scope) -> bool:
     callee = scope.resolve(call.target)
-    return callee is not None and is_users_object(getattr(callee.value, "__func__", callee.value))
+    return callee is not None and (is_users_function(callee.value) or is_users_object(callee.value))
 
 
 def _is_class(value: Any) -> bool:

@@ -87,17 +87,8 @@ _ONLY_POPS: Final = ("POP_", "STORE_", "DELETE_", "JUMP", "END_", "LIST_", "SET_
 _NO_EFFECT: Final = frozenset({"NOP", "NOT_TAKEN", "RESUME", "MAKE_CELL"})
 _OPERANDS: Final = {
     **dict.fromkeys(("BINARY_OP", "COMPARE_OP", "FORMAT_WITH_SPEC"), 2),
-    **dict.fromkeys(
-        (
-            "CONTAINS_OP",
-            "GET_ITER",
-            "UNPACK_SEQUENCE",
-            "FORMAT_SIMPLE",
-            "CONVERT_VALUE",
-            "LOAD_SPECIAL",
-        ),
-        1,
-    ),
+    **dict.fromkeys(("CONTAINS_OP", "GET_ITER", "UNPACK_SEQUENCE", "LOAD_SPECIAL"), 1),
+    **dict.fromkeys(("FORMAT_SIMPLE", "CONVERT_VALUE"), 1),
 }
 _JUMPS: Final = frozenset(dis.hasjump)
 

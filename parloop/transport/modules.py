@@ -9,7 +9,7 @@ import os
 import sys
 from contextvars import ContextVar, Token
 from functools import cache, lru_cache
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
 _STANDARD_LIBRARY: Final = os.path.dirname(os.__file__) + os.sep
@@ -77,7 +77,7 @@ def is_users_class(cls: type) -> bool:
 
 def is_users_function(value: Any) -> bool:
     """It may be a class method or a static one."""
-    function = getattr(value, "__func__", value)
+    function = value.__func__ if type(value) in (MethodType, classmethod, staticmethod) else value
     return type(function) is FunctionType and is_users_namespace(function.__globals__)
 
 

@@ -117,8 +117,9 @@ class Scope(NamedTuple):
 def _got_by(getter: Any, owner: Found) -> Any:
     scope, code = Scope.of(getter), getter.__code__
     scope.variables.update(zip(code.co_varnames, [owner]))
-    paths = [path for path in effects(code).returns if is_whole(path)]
-    return found.value if paths and (found := scope.resolve(paths[0])) else None
+    returned = effects(code).returns
+    found = scope.resolve(returned[0]) if returned and all(map(is_whole, returned)) else None
+    return found.value if found else None
 
 
 def is_whole(path: Any) -> bool:
@@ -165,10 +166,8 @@ def _inherited(owner: Any, after: Found | None, name: str) -> Any:
     """From the owner's classes, or as by `super()` from those after one."""
     is_class = isinstance(owner, type)
     own = owner if is_class else owner.cls if type(owner) is AnyInstance else type(owner)
-    classes = own.__mro__
-    for cls in (
-        classes[classes.index(after.value) + 1 :] if after and after.value in classes else classes
-    ):
+    skipped = own.__mro__.index(after.value) + 1 if after and after.value in own.__mro__ else 0
+    for cls in own.__mro__[skipped:]:
         if name in vars(cls):
             value = vars(cls)[name]
             if isinstance(value, FunctionType | classmethod | staticmethod):

@@ -34,6 +34,7 @@ from parloop.transport.scopes import AnyInstance, Found, Scope, Spot, attribute,
 from parloop.transport.shared import is_shared
 
 _MOST_CALLS: Final = 300
+_MOST_INDIRECTIONS: Final = 8  # by its name, each class's `run` leads to that of every other
 _PARTIAL: Final = "an argument of partial()"
 
 
@@ -53,7 +54,7 @@ class Writes:
         self.spots: dict[Spot | None, str] = {}  # where they go, each with its label
         self._scopes: list[Scope] = []
         self._traced: dict[bool, dict[tuple[int, ...], bool]] = {True: {}, False: {}}
-        self._is_direct = True
+        self._indirections = 0
         self._dispatch = Dispatch(capture)
         self._private = capture.private
         self.returns_nothing = self._trace(Found("self", body), [], {**given}, is_body=True)
@@ -111,8 +112,8 @@ class Writes:
             method = attribute(function, "__call__")
             is_method = type(method) is MethodType
             return is_method and self._trace(Found(label, method), arguments, keywords, is_body)
-        self._trace_indirectly(wrapped_by(callee), arguments, keywords)
         if not is_users_namespace(function.__globals__):
+            self._trace_indirectly(wrapped_by(callee), arguments, keywords)
             return False
 
         code = function.__code__
@@ -124,15 +125,22 @@ class Writes:
             traced[key] = False
             self._scopes.append(scope)
             traced[key] = self._trace_code(self._effects_of(code), scope, is_body)
+            self._trace_indirectly(wrapped_by(callee), arguments, keywords)
         return traced.get(key, False)
 
     def _trace_indirectly(
         self, methods: list[Found], arguments: list[Found | None], keywords: dict[str, Found | None]
     ) -> bool:
-        was_direct, self._is_direct = self._is_direct, False
+        if not methods or self._indirections == _MOST_INDIRECTIONS:
+            return False
+        self._indirections += 1
         give_none = [self._trace(method, arguments, keywords) for method in methods]
-        self._is_direct = was_direct
-        return bool(methods) and all(give_none)
+        self._indirections -= 1
+        return all(give_none)
+
+    @property
+    def _is_direct(self) -> bool:
+        return not self._indirections
 
     def _trace_code(self, found: Effects, scope: Scope, is_body: bool) -> bool:
         note_attributes(found, scope)

@@ -19,6 +19,13 @@ def timed(function):
     def wrapper(*args, **kwargs): return function(*args, **kwargs)
     return wrapper
 
+def recursive():
+    def depth(*numbers): return depth(*numbers[1:]) + 1 if numbers else 0
+    return depth
+
+class Options(dict):
+    __getattr__ = dict.__getitem__
+
 class Simulation:
     finished = []
     def __init__(self, n): self.n = n
@@ -78,6 +85,8 @@ class Store:
 class Doubling(Store):
     def keep(self, n): super().keep(2 * n)
 
+depth, options = recursive(), Options(resize=2, inner=Options(n=1))
+model = Writer(options)
 store, doubling, listeners = Store(), Doubling(), [Simulation(0)]
 
 def body(n):
@@ -140,6 +149,8 @@ def test_a_body_that_returns_values_is_warned(backend, statements, name):
         "return store[n]",
         "own = store.copied\nown.append(n)\nreturn own",
         "Writer([]).put(n)",
+        "return depth(n, n)",
+        "return max(n, options.resize) + len(options.inner) + len(model.target)",
     ],
 )
 def test_changes_to_its_own_objects_and_caches_pass(backend, statements):
@@ -172,3 +183,12 @@ def test_a_version_does_not_depend_on_them(tmp_path):
     loop.do(body)
     with pytest.raises(CheckpointError, match="captured data has changed"):
         loop.do(body)
+
+
+def test_many_classes_with_methods_of_one_name():
+    variables = {"__name__": __name__}
+    source = "class Layer{}:\n def run(self, rest): return [each.run([]) for each in rest]"
+    exec("\n".join(map(source.format, range(280))), variables)
+    layers = [variables[f"Layer{number}"]() for number in range(280)]
+    groups = [layers[start : start + 40] for start in range(0, 280, 40)]
+    assert foreach(range(2)).dopar(lambda n: [own[n].run([]) for own in groups]) == [[[]] * 7] * 2
