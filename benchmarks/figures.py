@@ -95,13 +95,21 @@ def as_numpy_row(n):
     return {"number": n, "low": scale * n, "high": scale + n}
 
 
+def as_document(n):
+    return {"number": n, "tags": [n % 7, n % 3], "name": f"sensor {n}"}
+
+
 @figure
 def records():
     def in_pool(body):
         with multiprocessing.get_context("fork").Pool(WORKERS) as pool:
             return pool.map(body, range(200_000))
 
-    for title, body in ("dataclass objects", as_object), ("dicts of NumPy scalars", as_numpy_row):
+    for title, body in [
+        ("dataclass objects", as_object),
+        ("dicts of NumPy scalars", as_numpy_row),
+        ("nested dicts", as_document),
+    ]:
         seconds = alternate(partial(foreach(range(200_000)).dopar, body), partial(in_pool, body))
         yield f"200,000 {title} as results", versus(*seconds, "`Pool`")
 
