@@ -69,9 +69,8 @@ class Source:
         if library_of(type(values)) == "pandas" and "GroupBy" in type(values).__name__:
             is_plain = type(values).__name__ in ("DataFrameGroupBy", "SeriesGroupBy")
             return groups_in(values) if is_plain else list(iter(values))
-        if (
-            type(self.values) is DICT_VIEWS[2]
-        ):  # a tuple for each item would keep the collector busy
+        # A tuple for each item would keep the collector busy.
+        if type(self.values) is DICT_VIEWS[2]:
             return Zipped([list(map(itemgetter(n), values)) for n in (0, 1)])
         return list(values) if type(values) in _IN_MEMORY else None
 

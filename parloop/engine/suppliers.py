@@ -24,7 +24,12 @@ from parloop.transport.capture import Capture
 from parloop.transport.contents import OPAQUE_LIBRARIES, contents_of, sampled_contents
 from parloop.transport.effects import effects
 from parloop.transport.instances import members_of
-from parloop.transport.modules import is_users_class, is_users_function, is_users_namespace
+from parloop.transport.modules import (
+    is_a_users_class,
+    is_users_class,
+    is_users_function,
+    is_users_namespace,
+)
 from parloop.transport.purity import may_change_arguments, may_change_attributes, only_reads
 from parloop.transport.scopes import Spot, attribute
 
@@ -157,7 +162,7 @@ class Suppliers:
         self._held[id(values)] = values
         if is_users_function(values):
             self._code.append(values)
-        elif _is_a_users_class(values):
+        elif is_a_users_class(values):
             constructors = (getattr(values, name, None) for name in CONSTRUCTORS)
             self._code += filter(is_users_function, constructors)
         elif is_users_class(type(values)):
@@ -190,13 +195,9 @@ def stale_variable(name: str) -> str:
 
 def _is_unknown_callback(value: Any) -> bool:
     """As in `map(methodcaller("fit"), models)` or `iter(queue.get, None)`."""
-    is_read = is_users_function(value) or _is_a_users_class(value)
+    is_read = is_users_function(value) or is_a_users_class(value)
     is_plain = type(value) in (attrgetter, itemgetter) or isinstance(value, Iterable)
     return callable(value) and not (is_read or is_plain)
-
-
-def _is_a_users_class(value: Any) -> bool:
-    return isinstance(value, type) and is_users_class(value)
 
 
 def _is_understood(value: Any) -> bool:

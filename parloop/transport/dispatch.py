@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from parloop.transport.capture import Capture
 from parloop.transport.effects import ITEM, SUPER, Call, Effects, Path, effects
-from parloop.transport.modules import is_users_class, is_users_function
+from parloop.transport.modules import is_a_users_class, is_users_class, is_users_function
 from parloop.transport.mutators import is_changed_by, is_users_object
 from parloop.transport.purity import REPORTS
 from parloop.transport.scopes import AnyInstance, Found, Scope, attribute, is_whole
@@ -80,7 +80,8 @@ class Dispatch:
     def _users_object(self, operand: Any, scope: Scope) -> Found | None:
         if type(operand) is Call:
             callee = scope.resolve(operand.target)
-            return self._instance_of(callee.value) if callee and _is_class(callee.value) else None
+            cls: Any = callee and callee.value
+            return self._instance_of(cls) if is_a_users_class(cls) else None
         found = scope.resolve(operand)
         if found and (type(found.value) is AnyInstance or is_users_class(type(found.value))):
             return found
@@ -101,7 +102,7 @@ class Dispatch:
 
     @cached_property
     def _classes(self) -> list[type]:
-        return list(filter(_is_class, self._capture.identities))
+        return list(filter(is_a_users_class, self._capture.identities))
 
 
 def is_inherited(call: Call) -> bool:
@@ -150,7 +151,3 @@ def _methods_of(owner: Found, names: list[str]) -> list[Found]:
 def _leads_to_users_code(call: Call, scope: Scope) -> bool:
     callee = scope.resolve(call.target)
     return callee is not None and (is_users_function(callee.value) or is_users_object(callee.value))
-
-
-def _is_class(value: Any) -> bool:
-    return isinstance(value, type) and is_users_class(value)

@@ -11,7 +11,7 @@ from parloop.transport.capture import Capture
 from parloop.transport.contents import contents_of
 from parloop.transport.dispatch import special_methods
 from parloop.transport.effects import Call, Constant, Effects, Path, effects
-from parloop.transport.modules import is_users_class, is_users_function
+from parloop.transport.modules import is_a_users_class, is_users_function
 from parloop.transport.mutators import CHANGES_ARRAY, CHANGES_CONTAINER, NUMPY, NUMPYS_CHANGES
 from parloop.transport.purity import REPORTS, has_side_effects, reads_its_arguments
 from parloop.transport.scopes import AnyInstance, Found, Scope
@@ -67,7 +67,7 @@ class LostWork(Writes):
         known = len(self.found)
         gives_none = super()._trace_call(call, scope)
         callee = scope.resolve(call.target)
-        if callee and isinstance(callee.value, type) and is_users_class(callee.value):
+        if callee and is_a_users_class(callee.value):
             return False
         methods = self._dispatch.callees_of(call, scope)
         if (callee and is_users_function(callee.value)) or self._dispatch.are_certain(

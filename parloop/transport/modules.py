@@ -75,6 +75,10 @@ def is_users_class(cls: type) -> bool:
     return cls.__module__ != "builtins" and is_users_module(cls.__module__)  # the first is quick
 
 
+def is_a_users_class(value: Any) -> bool:
+    return isinstance(value, type) and is_users_class(value)
+
+
 def is_users_function(value: Any) -> bool:
     """It may be a class method or a static one."""
     function = value.__func__ if type(value) in (MethodType, classmethod, staticmethod) else value

@@ -41,7 +41,7 @@ def _apply_environment(module: Any, encoded: dict[Any, Any]) -> None:
         time.tzset()
 
 
-def _read_directory(module: Any) -> str | None:
+def read_directory(module: Any) -> str | None:
     try:
         return os.getcwd()
     except FileNotFoundError:
@@ -240,7 +240,7 @@ def _apply_jax(jax: Any, options: dict[str, Any]) -> None:
 BEFORE_LOADING: Final = 4
 SETTINGS: Final[dict[str, Setting]] = {
     "environment": Setting("os", read_environment, _apply_environment),
-    "working directory": Setting("os", _read_directory, _apply_directory),
+    "working directory": Setting("os", read_directory, _apply_directory),
     "interpreter settings": Setting("sys", _read_interpreter, _apply_interpreter),
     "JAX configuration": Setting("jax", _read_jax, _apply_jax),  # it rounds arrays as they load
     "warning filters": Setting("warnings", lambda m: _Filters(warning_filters()), _apply_filters),
